@@ -20,22 +20,32 @@ Row = Any
 Insert = Callable[[Table], postgresql.Insert | sqlite.Insert]
 
 
+class _Compiled:
+    """A statement as one driver takes it."""
+
+    def __init__(self, sql: Any) -> None:
+        self.text = str(sql)
+        self._constants = {name: bind.value for bind, name in sql.bind_names.items() if not bind.required}
+        self._order: list[str] | None = sql.positiontup
+        self.row_type: Any = None
+
+    def arguments(self, values: Mapping[str, Any]) -> Any:
+        values = {**self._constants, **values} if self._constants else values
+        return values if self._order is None else tuple(map(values.__getitem__, self._order))
+
+
 class Query:
     def __init__(self, statement: ClauseElement | Callable[[Insert], ClauseElement]) -> None:
         """An upsert is given as a function of the dialect's `insert`."""
         self._statement = statement
-        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
-        self.row_type: Any = None
+        self._compiled: dict[str, _Compiled] = {}
 
-    def compiled(self, dialect: Dialect) -> tuple[str, dict[str, Any]]:
-        """The SQL, and the values of its constants."""
+    def compiled(self, dialect: Dialect) -> _Compiled:
         if (known := self._compiled.get(dialect.name)) is None:
             statement = self._statement
             if not isinstance(statement, ClauseElement):
                 statement = statement(sqlite.insert if dialect.name == "sqlite" else postgresql.insert)
-            sql: Any = statement.compile(dialect=dialect)
-            constants = {name: bind.value for bind, name in sql.bind_names.items() if not bind.required}
-            known = self._compiled[dialect.name] = (str(sql), constants)
+            known = self._compiled[dialect.name] = _Compiled(statement.compile(dialect=dialect))
         return known
 
 
@@ -58,30 +68,34 @@ class Session:
 
     def run(self, query: Query, /, **parameters: Any) -> int:
         """The number of rows changed."""
-        sql, constants = query.compiled(self._dialect)
-        self._cursor.execute(sql, {**constants, **parameters})
-        changed: int = self._cursor.rowcount
+        sql = query.compiled(self._dialect)
+        changed: int = self._cursor.execute(sql.text, sql.arguments(parameters)).rowcount
         return changed
 
     def run_each(self, query: Query, rows: Iterable[Mapping[str, Any]], /, **shared: Any) -> int:
-        sql, constants = query.compiled(self._dialect)
-        if not (batch := [{**constants, **shared, **row} for row in rows]):
+        sql = query.compiled(self._dialect)
+        if not (batch := [sql.arguments({**shared, **row}) for row in rows]):
             return 0
-        self._cursor.executemany(sql, batch)
+        self._cursor.executemany(sql.text, batch)
         changed: int = self._cursor.rowcount
         return changed
 
     def rows(self, query: Query, /, **parameters: Any) -> list[Row]:
-        self.run(query, **parameters)
-        if query.row_type is None:
-            names = [column[0] for column in self._cursor.description]
-            query.row_type = namedtuple("Row", names, rename=True)  # type: ignore[misc]
-        return list(map(query.row_type._make, self._cursor.fetchall()))
+        return self._rows(query, parameters)
 
     def one(self, query: Query, /, **parameters: Any) -> Row:
         """The first row, or None."""
-        rows = self.rows(query, **parameters)
+        rows = self._rows(query, parameters)
         return rows[0] if rows else None
+
+    def _rows(self, query: Query, parameters: Mapping[str, Any]) -> list[Row]:
+        sql = query.compiled(self._dialect)
+        if not (rows := self._cursor.execute(sql.text, sql.arguments(parameters)).fetchall()):
+            return []
+        if sql.row_type is None:
+            names = [column[0] for column in self._cursor.description]
+            sql.row_type = namedtuple("Row", names, rename=True)  # type: ignore[misc]
+        return list(map(sql.row_type._make, rows))
 
 
 class _WallClock(FunctionElement[int]):

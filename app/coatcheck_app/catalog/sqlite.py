@@ -42,7 +42,7 @@ class SqliteDatabase(Database):
             URL.create("sqlite", database=str(path)),
             creator=self._connect,
             isolation_level="AUTOCOMMIT",
-            paramstyle="named",
+            paramstyle="qmark",  # Python 3.11 gives up the GIL for each named parameter
             poolclass=NullPool,
         )
         self._idle: list[sqlite3.Connection] = []  # SQLAlchemy's pool costs more than a point read
@@ -132,13 +132,16 @@ class SqliteDatabase(Database):
         try:
             # Workers queue on a file lock, as SQLite's own busy handler polls and can starve one of them.
             lock = self._lock("write")
-            (cursor := connection.cursor()).execute("BEGIN IMMEDIATE")
-            session = Session(cursor, self.engine.dialect)
-            _ = session.now
-            for job in jobs:
-                if len(jobs) == 1:
+            session = self._begin(cursor := connection.cursor())
+            try:
+                for job in jobs:
                     job.result = job.work(session)
-                else:
+            except Exception:
+                if len(jobs) == 1:
+                    raise
+                connection.rollback()  # a savepoint for each job costs more than running them all again now and then
+                session = self._begin(cursor)
+                for job in jobs:
                     self._run_apart(job, session, cursor)
             cursor.execute("COMMIT")
         except BaseException:
@@ -148,6 +151,12 @@ class SqliteDatabase(Database):
             if lock is not None:
                 os.close(lock)
             self._give_back(connection)
+
+    def _begin(self, cursor: sqlite3.Cursor) -> Session:
+        cursor.execute("BEGIN IMMEDIATE")
+        session = Session(cursor, self.engine.dialect)
+        _ = session.now
+        return session
 
     def _run_apart(self, job: _Job[Any], session: Session, cursor: sqlite3.Cursor) -> None:
         """So that its failure undoes no other job."""

@@ -5,6 +5,7 @@ import io
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 
+from coatcheck.client.buffers import buffer_of
 from coatcheck.client.session import Session
 from coatcheck.client.transport import Response
 from coatcheck.errors import CorruptError, DigestMismatchError, UnavailableError, UnexpectedReplyError
@@ -30,8 +31,7 @@ class Transfer:
                 buffer = io.BytesIO(chunk)  # not copied
                 return
             if not buffer.tell():
-                # Sized only once the service has confirmed the size. `getvalue` hands this very object back.
-                buffer = io.BytesIO(bytes(end - start))
+                buffer = buffer_of(end - start)  # only now that the service has confirmed the size
             buffer.write(chunk)
 
         await self.stream(start, end, collect)
