@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import structlog
 
-from coatcheck.errors import StorageFullError, UnavailableError
+from coatcheck.errors import CoatcheckError, StorageFullError, UnavailableError
 from coatcheck_app import metrics, tracing
 from coatcheck_app.blobs.cache import ReadCache
 from coatcheck_stores import (
@@ -24,6 +24,11 @@ from coatcheck_stores import (
 T = TypeVar("T")
 _PAUSES = (0.05, 0.25)
 _READS_AHEAD = 16
+_FAULTS: dict[type, tuple[str, type[CoatcheckError], str]] = {
+    StoreFullError: ("full", StorageFullError, "is full"),
+    StoreDeniedError: ("denied", UnavailableError, "denies the service access"),
+    StoreError: ("unavailable", UnavailableError, "is unavailable"),
+}
 log = structlog.get_logger()
 
 
@@ -49,13 +54,16 @@ class Site:
 
     def call(self, action: Callable[[], T]) -> T:
         """Run something that may be repeated, again after a passing failure."""
-        with self.translating_errors():
+        try:
             for pause in _PAUSES:
                 try:
                     return action()
                 except StoreUnavailableError:
                     time.sleep(pause)
             return action()
+        except StoreError:
+            with self.translating_errors():  # entered only now, as it costs every small call
+                raise
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -66,9 +74,6 @@ class Site:
             raise
         except StoreError as error:
             log.warning("store failed", store=self.name, error=str(error))
-            kind = "denied" if isinstance(error, StoreDeniedError) else "unavailable"
-            metrics.STORE_ERRORS.labels(self.name, "full" if isinstance(error, StoreFullError) else kind).inc()
-            if isinstance(error, StoreFullError):
-                raise StorageFullError(f"the store {self.name!r} is full") from error
-            fault = "denies the service access" if kind == "denied" else "is unavailable"
-            raise UnavailableError(f"the store {self.name!r} {fault}") from error
+            kind, refusal, fault = _FAULTS[next(filter(_FAULTS.__contains__, type(error).__mro__))]
+            metrics.STORE_ERRORS.labels(self.name, kind).inc()
+            raise refusal(f"the store {self.name!r} {fault}") from error

@@ -60,6 +60,7 @@ _ended = _c.ends_at <= number("now")
 _without_frames = [*(_c[name] for name in (*_FIELDS, *Blob._fields[:-1])), literal(b"").label("frames")]
 
 _FIND = Query(select(payloads, *CLOCK).select_from(identity.outerjoin(payloads, and_(*_this))))
+_HAS_BLOB = Query(select(_c.size).where(*_this, _c.blob_key.is_not(None)))
 _LOCK = Query(select(*_without_frames).where(*_this).with_for_update())
 _INSERT = Query(lambda insert: insert(payloads).values(parameters(*_FIELDS, *Blob._fields)).on_conflict_do_nothing())
 _SET_BLOB = Query(payloads.update().where(*_this).values(parameters(*Blob._fields)))
@@ -120,6 +121,11 @@ def find(session: Session, tenant: str, digest: str) -> Payload | None:
     row = session.one(_FIND, tenant=tenant, digest=digest)
     now = checked_clock(row)
     return None if row.digest is None else _payload(row, now)
+
+
+def has_blob(session: Session, tenant: str, digest: str) -> bool:
+    """For bytes that are likely to be new, as it is much quicker than `find`."""
+    return session.one(_HAS_BLOB, tenant=tenant, digest=digest) is not None
 
 
 def lock(session: Session, tenant: str, digest: str) -> Payload | None:

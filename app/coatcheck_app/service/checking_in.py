@@ -68,10 +68,7 @@ class Upload:
             digest = f"sha256:{self._hash.hexdigest()}"
             if self._stated_digest not in (None, digest):
                 raise DigestMismatchError(f"the body hashes to {digest}, not the stated {self._stated_digest}")
-            known = reading.find(self._service, self._tenant, digest)
-            if known and (held := self._hold_if_intact(known)):
-                return held
-            return self._commit(self._blob(self._size), last_frame, digest)
+            return self._hold_if_intact(digest) or self._commit(self._blob(self._size), last_frame, digest)
         finally:
             self.abort()
 
@@ -80,9 +77,12 @@ class Upload:
             self._new = None
             new.close(self._adopted)
 
-    def _hold_if_intact(self, known: Payload) -> Payload | None:
+    def _hold_if_intact(self, digest: str) -> Payload | None:
         """Keep the blob that is there, as backups of the catalog name it."""
-        if known.blob is None or known.size > _LARGEST_VERIFIED:
+        if not self._service.database.read(lambda session: payloads.has_blob(session, self._tenant, digest)):
+            return None
+        known = reading.find(self._service, self._tenant, digest)
+        if known is None or known.blob is None or known.size > _LARGEST_VERIFIED:
             return None
         with suppress(OutgrownError, UnavailableError):
             if reading.is_intact(self._service, known.blob):
