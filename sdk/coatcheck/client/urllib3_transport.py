@@ -13,6 +13,7 @@ from coatcheck.units import MIB
 
 T = TypeVar("T")
 _FAILURES = (urllib3.exceptions.HTTPError, OSError)
+_NO_RETRIES = urllib3.Retry(False, redirect=False)
 
 
 class Urllib3Transport:
@@ -30,7 +31,7 @@ class Urllib3Transport:
                 body=_chunks(request.body) if callable(request.body) else request.body,  # type: ignore[arg-type]
                 headers=request.headers,
                 timeout=request.timeout,
-                retries=False,
+                retries=_NO_RETRIES,
                 redirect=False,
                 assert_same_host=False,
                 preload_content=False,
@@ -79,7 +80,7 @@ class _Response:
 
     async def read(self) -> bytes:
         try:
-            return self._raw.read(MIB)
+            return b"" if self._raw.length_remaining == 0 and self._raw.closed else self._raw.read(MIB)
         except _FAILURES as error:
             raise network_error(self._origin, error) from error
 
