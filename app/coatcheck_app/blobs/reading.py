@@ -26,11 +26,9 @@ class BlobReader:
         while first < stop and (cached := self._cached(range(first, first + 1))):
             yield self._table.decode(first, cached[0], self._cipher)
             first += 1
-        store = self._site.store
-        # Short of a full read each, the parallel reads share the frames, and the first can be sent sooner.
-        step = max(min(store.read_size // FRAME_SIZE, -((first - stop) // store.read_parallelism)), 1)
+        step = max(self._site.store.read_size // FRAME_SIZE, 1)
         windows = (range(start, min(start + step, stop)) for start in range(first, stop, step))
-        ahead = stop - first > step and store.remote
+        ahead = stop - first > step and self._site.store.remote
         for window, frames in self._prefetched(windows) if ahead else map(self._read, windows):
             yield from frames
             if len(frames) < len(window):
