@@ -52,14 +52,14 @@ class _Headers(Headers):
     """Starlette's own searches the list, and raises and catches an error for each name that is absent."""
 
     def __init__(self, scope: Scope) -> None:
-        super().__init__(scope=scope)
-        self._first = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(self._list)}
+        self._list = scope["headers"]
+        self._first = dict(reversed(self._list))
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._first.get(key.lower(), default)
+        return default if (value := self._first.get(key.lower().encode())) is None else value.decode("latin-1")
 
     def __contains__(self, key: Any) -> bool:
-        return key.lower() in self._first
+        return key.lower().encode() in self._first
 
 
 class _Request(Request):

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -49,6 +50,7 @@ class SqliteDatabase(Database):
         self._waiting: list[_Job[Any]] = []
         self._committing = False
         self._queueing = threading.Lock()
+        self._write_lock: FileIO | None = None
 
     def exists(self) -> bool:
         return self._path.exists()
@@ -83,20 +85,22 @@ class SqliteDatabase(Database):
     @contextmanager
     def exclusively(self) -> Iterator[None]:
         make_folder(self._path.parent)
-        lock = self._lock("setup")
-        try:
+        with self._lock_file("setup") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             if not self.exists():
                 self._path.touch(0o600)
                 sync_folder(self._path.parent)
             with self.translating_errors(), self.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             yield
-        finally:
-            os.close(lock)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+        with self._queueing:
+            if self._write_lock and not self._committing:
+                self._write_lock.close()
+                self._write_lock = None
 
     def _commit_waiting(self) -> None:
         with self._queueing:
@@ -128,10 +132,11 @@ class SqliteDatabase(Database):
                     self._pass_turn()
 
     def _commit(self, jobs: list[_Job[Any]]) -> None:
-        connection, lock = self._take(), None
+        connection = self._take()
         try:
             # Workers queue on a file lock, as SQLite's own busy handler polls and can starve one of them.
-            lock = self._lock("write")
+            self._write_lock = self._write_lock or self._lock_file("write")
+            fcntl.flock(self._write_lock, fcntl.LOCK_EX)
             session = self._begin(cursor := connection.cursor())
             try:
                 for job in jobs:
@@ -148,8 +153,8 @@ class SqliteDatabase(Database):
             connection.rollback()
             raise
         finally:
-            if lock is not None:
-                os.close(lock)
+            if self._write_lock:
+                fcntl.flock(self._write_lock, fcntl.LOCK_UN)
             self._give_back(connection)
 
     def _begin(self, cursor: sqlite3.Cursor) -> Session:
@@ -170,15 +175,8 @@ class SqliteDatabase(Database):
             job.error = self._translated(error) if isinstance(error, sqlite3.Error) else error
         cursor.execute("RELEASE job")
 
-    def _lock(self, purpose: str) -> int:
-        """Held until the descriptor is closed."""
-        descriptor = os.open(f"{self._path}-{purpose}-lock", os.O_RDONLY | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except BaseException:
-            os.close(descriptor)
-            raise
-        return descriptor
+    def _lock_file(self, purpose: str) -> FileIO:
+        return FileIO(os.open(f"{self._path}-{purpose}-lock", os.O_RDONLY | os.O_CREAT, 0o600))
 
     def _take(self) -> sqlite3.Connection:
         try:
