@@ -13,6 +13,7 @@ from coatcheck.units import MIB
 
 T = TypeVar("T")
 _FAILURES = (aiohttp.ClientError, OSError)
+_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
 class AiohttpTransport:
@@ -24,19 +25,19 @@ class AiohttpTransport:
 
     async def send(self, request: Request) -> "_Response":
         try:
-            # aiohttp has no timeout for a write that stalls.
+            # aiohttp has no timeout for a write that stalls, and sets the one for reads anew at every packet.
             async with _Deadline(request.timeout) as deadline:
                 raw = await self._session(request.origin).request(
                     request.method,
                     URL(request.origin + request.target, encoded=True),
                     data=_chunks(request.body, deadline) if callable(request.body) else request.body,
                     headers=request.headers,
-                    timeout=aiohttp.ClientTimeout(sock_read=request.timeout),
+                    timeout=_NO_TIMEOUT,
                     allow_redirects=False,
                 )
         except _FAILURES as error:
             raise network_error(request.origin, error) from error
-        return _Response(raw, request.origin)
+        return _Response(raw, request)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -83,14 +84,17 @@ class AiohttpTransport:
 
 
 class _Response:
-    def __init__(self, raw: aiohttp.ClientResponse, origin: str) -> None:
-        self._raw, self._origin = raw, origin
+    def __init__(self, raw: aiohttp.ClientResponse, request: Request) -> None:
+        self._raw, self._origin, self._timeout = raw, request.origin, request.timeout
         self.status = raw.status
         self.headers: Mapping[str, str] = raw.headers
 
     async def read(self) -> bytes:
         try:
-            return await self._raw.content.readany()
+            if (chunk := self._raw.content.read_nowait()) or self._raw.content.at_eof():
+                return chunk
+            async with asyncio.timeout(self._timeout):
+                return await self._raw.content.readany()
         except _FAILURES as error:
             raise network_error(self._origin, error) from error
 
