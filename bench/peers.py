@@ -24,6 +24,8 @@ def main(folder, parts=None):
             start, (S3(folder / "s3"), servers.Nats(folder / "nats"), servers.webdav(folder / "nginx"))
         )
 
+        bare = start(servers.Bare(folder / "bare"))
+
         def service(name, **settings):
             return start(ServiceProcess(folder / name, **settings))
 
@@ -40,6 +42,8 @@ def main(folder, parts=None):
             "Temporal": Contender("temporal_driver", [s3], PEERS_PYTHON, **ceph, bucket=s3.new_bucket()),
             "NATS": Contender("nats_objects", [nats], PEERS_PYTHON, port=nats.port),
             "nginx": Contender("webdav", [nginx], port=nginx.port),
+            "floor": Contender("webdav", [bare], port=bare.port),
+            "floor, async": Contender("async_webdav", [bare], port=bare.port),
         }
         for contender in contenders.values():
             start(contender)
@@ -55,7 +59,7 @@ def main(folder, parts=None):
 
 def one_client(run, targets):
     names = ["coatcheck", "coatcheck, async", "coatcheck, 2 ms syncs", "Temporal", "NATS", "nginx"]
-    results = {size: run(names, size) for size in PLAN if size < GIB}
+    results = {size: run([*names, "floor"] if size < MIB else names, size) for size in PLAN if size < GIB}
     show("One client", results)
     for size, each in results.items():
         ours, at = each["coatcheck"].median, size_text(size)
@@ -75,7 +79,7 @@ def huge(run, targets):
 
 
 def many_clients(run, targets):
-    names = ["coatcheck, async", "coatcheck, 2 ms syncs", "NATS"]
+    names = ["coatcheck, async", "coatcheck, 2 ms syncs", "NATS", "floor, async"]
     results = {size: run(names, size, at_once=32, calls=320) for size in (16 * KIB, 256 * KIB)}
     heading("32 clients at once")
     table(

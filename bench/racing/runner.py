@@ -58,6 +58,26 @@ async def webdav(_, port):
     return write, read
 
 
+async def async_webdav(opened, port):
+    import aiohttp
+
+    session = await opened.enter_async_context(aiohttp.ClientSession(f"http://127.0.0.1:{port}", read_bufsize=MIB))
+
+    async def write(content):
+        name = hashlib.sha256(content).hexdigest()
+        async with session.put(f"/{name}", data=content) as reply:
+            assert reply.status == 201
+        return name
+
+    async def read(name):
+        async with session.get(f"/{name}") as reply:
+            content = await reply.read()
+        assert hashlib.sha256(content).hexdigest() == name
+        return content
+
+    return write, read
+
+
 async def nats_objects(opened, port):
     import nats
 

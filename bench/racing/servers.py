@@ -1,7 +1,10 @@
 """The servers that only the benchmarks need."""
 
+import os
 import subprocess
+import sys
 
+from coatcheck_app.server.running import ALLOCATOR
 from tests.support.nginx import Nginx
 from tests.support.server_process import Server, find_program
 
@@ -21,6 +24,16 @@ class Nats(Server):
 
     def _is_ready(self):
         return "Server is ready" in self._log.read_text()
+
+
+class Bare(Server):
+    def _launch(self):
+        options = ("--interface", "asginl", "--no-ws", "--port", self.port)
+        settings = {name: str(value) for name, value in {**ALLOCATOR, "BARE_FOLDER": self.folder}.items()}
+        self._spawn(sys.executable, "-m", "granian", *options, "bench.racing.bare:app", env=os.environ | settings)
+
+    def _is_ready(self):
+        return "Started worker" in self._log.read_text()
 
 
 def webdav(folder):

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 _LONGEST_SHUTDOWN = 600
 _LARGEST_HEAD = MIB
 # For the workers. By default glibc gives a frame's memory back to the kernel, and faults it in for the next.
-_ALLOCATOR = {"MALLOC_ARENA_MAX": 1, "MALLOC_MMAP_THRESHOLD_": 16 * MIB, "MALLOC_TRIM_THRESHOLD_": 32 * MIB}
+ALLOCATOR = {"MALLOC_ARENA_MAX": 1, "MALLOC_MMAP_THRESHOLD_": 16 * MIB, "MALLOC_TRIM_THRESHOLD_": 32 * MIB}
 
 
 class _Server(MPServer):
@@ -75,7 +75,7 @@ def serve(settings: Settings, announce: Callable[[str, Path | None], None]) -> N
         log_dictconfig=GRANIAN_LOGGING,
     )
     server.on_startup(threading.Thread(target=announce_when_listening, daemon=True).start)
-    for variable, value in _ALLOCATOR.items():
+    for variable, value in ALLOCATOR.items():
         os.environ.setdefault(variable, str(value))
     with server.while_listening, ExitStack() as cleanup:
         if settings.workers > 1:
