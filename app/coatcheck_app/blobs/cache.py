@@ -8,7 +8,9 @@ import os
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -19,6 +21,7 @@ from coatcheck_stores.disk import Disk
 _BLOCK = 4096
 _KEY = re.compile("[0-9a-f]{32}")
 _ROOM_FOR_OTHERS = 256 * MIB
+_FRAMES_KEPT_BACK = 4
 
 
 class ReadCache:
@@ -109,3 +112,37 @@ class ReadCache:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+class CacheFiller:
+    """Caches a new blob. Its last frames are written while the store commits, when the caller would only wait."""
+
+    def __init__(self, cache: ReadCache, key: str, threads: Executor) -> None:
+        self._cache, self._key, self._threads = cache, key, threads
+        self._waiting: deque[tuple[int, bytes]] = deque()
+        self._size = 0
+
+    def add(self, stored: bytes) -> None:
+        if self._size > self._cache.largest_blob:
+            return
+        self._waiting.append((self._size, stored))
+        self._size += len(stored)
+        if self._size > self._cache.largest_blob:
+            self._waiting.clear()
+            self._cache.drop([self._key])
+        self._write(leaving=_FRAMES_KEPT_BACK)
+
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        writing = self._threads.submit(self._write, leaving=0)
+        try:
+            yield
+        finally:  # nothing may be written after an abandoned blob has been dropped
+            if writing.cancel():  # the threads are busy
+                self._write(leaving=0)
+            else:
+                writing.result()
+
+    def _write(self, leaving: int) -> None:
+        while len(self._waiting) > leaving:
+            self._cache.write(self._key, *self._waiting.popleft())

@@ -1,8 +1,10 @@
 """One new blob, from its reserved key to its commit or its removal."""
 
-from contextlib import suppress
+from concurrent.futures import Executor
+from contextlib import nullcontext, suppress
 
 from coatcheck.errors import CoatcheckError, UnavailableError
+from coatcheck_app.blobs.cache import CacheFiller
 from coatcheck_app.blobs.deleting import delete_claimed
 from coatcheck_app.blobs.frames import FrameEncoder
 from coatcheck_app.blobs.keyring import Keyring
@@ -19,13 +21,22 @@ class NewBlob:
     """`write` the frames, `finish`, `adopt` it in a transaction, and in any case `close` it."""
 
     def __init__(
-        self, database: Database, leases: Leases, keyring: Keyring, site: Site, tenant: str, size: int | None, now: int
+        self,
+        database: Database,
+        leases: Leases,
+        keyring: Keyring,
+        threads: Executor,
+        site: Site,
+        tenant: str,
+        size: int | None,
+        now: int,
     ) -> None:
         self._database, self._leases, self.site, self._size = database, leases, site, size
         self._data_key_id = keyring.key_id_of(tenant) if site.encrypt else None
         self.key = leases.take(site.id, now)
         self._encoder = FrameEncoder(site.compress, keyring.cipher(self._data_key_id, self.key))
-        self._cache = site.cache if site.cache and (size or 0) <= site.cache.largest_blob else None
+        fits = site.cache and (size or 0) <= site.cache.largest_blob
+        self._filler = CacheFiller(site.cache, self.key, threads) if site.cache and fits else None
         self._writer: Writer | None = None
 
     def write(self, frame: bytes) -> None:
@@ -38,11 +49,12 @@ class NewBlob:
     def finish(self, last_frame: bytes) -> Blob:
         """When this returns, the blob is durable."""
         stored = self._encode(last_frame) if last_frame else b""
-        if self._writer is None:  # all of it is at hand, so it can be tried again
-            self.site.call(lambda: self._write_whole(stored))
-        else:
-            with self.site.translating_errors():
-                self._write_last(self._writer, stored)
+        with self._filler.finishing() if self._filler else nullcontext():
+            if self._writer is None:  # all of it is at hand, so it can be tried again
+                self.site.call(lambda: self._write_whole(stored))
+            else:
+                with self.site.translating_errors():
+                    self._write_last(self._writer, stored)
         return Blob(self.site.id, self.key, self._data_key_id, self._encoder.stored_size, bytes(self._encoder.table))
 
     def adopt(self, session: Session) -> None:
@@ -68,12 +80,9 @@ class NewBlob:
         return True
 
     def _encode(self, frame: bytes) -> bytes:
-        start, stored = self._encoder.stored_size, self._encoder.encode(frame)
-        if self._cache and start > self._cache.largest_blob:
-            self._cache.drop([self.key])
-            self._cache = None
-        if self._cache:
-            self._cache.write(self.key, start, stored)
+        stored = self._encoder.encode(frame)
+        if self._filler:
+            self._filler.add(stored)
         return stored
 
     def _write_whole(self, stored: bytes) -> None:

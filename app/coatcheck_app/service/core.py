@@ -33,15 +33,15 @@ class Service:
             self.keyring.check()
             self.sites = Registry(settings, self.database)
             opened.callback(self.sites.close)
-            self._prefetcher = opened.enter_context(ThreadPoolExecutor(32, "prefetch"))
+            self._threads = opened.enter_context(ThreadPoolExecutor(32, "blobs"))
             self.leases = Leases(self.database, settings.upload_lease)
             self._opened = opened.pop_all()
 
     def new_blob(self, site: Site, tenant: str, size: int | None, now: int) -> NewBlob:
-        return NewBlob(self.database, self.leases, self.keyring, site, tenant, size, now)
+        return NewBlob(self.database, self.leases, self.keyring, self._threads, site, tenant, size, now)
 
     def reader(self, blob: Blob, use_cache: bool) -> BlobReader:
-        return BlobReader(self.sites.get(blob.store_id), blob, self.keyring, self._prefetcher, use_cache)
+        return BlobReader(self.sites.get(blob.store_id), blob, self.keyring, self._threads, use_cache)
 
     def close(self) -> None:
         with self._opened, suppress(CoatcheckError):
