@@ -30,17 +30,16 @@ class S3Writer(Writer):
     def __init__(self, clients: S3Clients, name: str, size: int | None) -> None:
         self._clients, self._name = clients, name
         self._part_size = part_size_for(size)
-        self._only_piece = b""
+        self._pieces: list[bytes] = []
         self._upload: WritableFile | None = None
         self._offered = self._accepted = 0
 
     def write(self, data: bytes) -> None:
-        is_first = not self._offered
         self._offered += len(data)
         if self._offered > self._part_size * _MOST_PARTS:
             raise StoreFullError(f"the blob needs more than S3's {_MOST_PARTS} parts: give its size in advance")
-        if is_first:
-            self._only_piece = data
+        if self._offered <= _SMALLEST_PART:
+            self._pieces.append(data)
         else:
             with classified():
                 (self._upload or self._start_upload()).write(data)
@@ -51,19 +50,20 @@ class S3Writer(Writer):
             raise StoreUnavailableError("an earlier write of this blob failed")
         with classified():
             if self._upload is None:
-                obstore.put(self._clients.quick, self._name, self._only_piece, use_multipart=False)
+                client = self._clients.patient if len(self._pieces) > 1 else self._clients.quick
+                obstore.put(client, self._name, b"".join(self._pieces), use_multipart=False)
             else:
                 self._upload.close()
 
     def abort(self) -> None:
         # Dropping the upload cancels its requests. Closing it would complete the object.
-        self._upload, self._only_piece, self._accepted = None, b"", -1
+        self._upload, self._pieces, self._accepted = None, [], -1
 
     def _start_upload(self) -> "WritableFile":
         in_flight = max(1, _MEMORY // self._part_size - 1)  # one more is being filled
         self._upload = obstore.open_writer(
             self._clients.patient, self._name, buffer_size=self._part_size, max_concurrency=in_flight
         )
-        self._upload.write(self._only_piece)
-        self._only_piece = b""
+        while self._pieces:
+            self._upload.write(self._pieces.pop(0))
         return self._upload
