@@ -1,14 +1,15 @@
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from coatcheck.errors import GoneError
+from coatcheck.errors import GoneError, UnavailableError
 from coatcheck.units import KIB, MIB
-from coatcheck_app.blobs.cache import ReadCache
+from coatcheck_app.blobs.cache import CacheFiller, ReadCache
 from tests.scale.rig import bucket_url, flip_a_bit, layout, new_master_key
-from tests.stores.s3_proxy import s3_proxy
+from tests.stores.s3_proxy import s3_error, s3_proxy
 from tests.support.service_process import ServiceProcess
 
 SIZE = 64 * MIB
@@ -60,6 +61,27 @@ def fetches(service, proxy):
 
 def test_a_check_in_fills_the_cache(service, fetches):
     assert fetches(service.client().put(content := os.urandom(6 * MIB)), content) == 0
+
+
+def test_a_check_in_that_the_store_refuses_leaves_nothing_in_the_cache(service, cached, proxy, monkeypatch):
+    monkeypatch.setattr(proxy, "intercept", lambda request: request.command == "PUT" and s3_error(403, "AccessDenied"))
+    with pytest.raises(UnavailableError):
+        service.client(retries=0).put(os.urandom(6 * MIB))
+    assert cached() == []
+
+
+def test_filling_the_cache_waits_for_no_busy_thread(tmp_path):
+    cache, key, frames = ReadCache(tmp_path, SIZE, 60, 1), "0" * 32, [os.urandom(KIB) for _ in range(7)]
+    with ThreadPoolExecutor(1) as threads:
+        busy = threads.submit((free := threading.Event()).wait, 60)
+        filler = CacheFiller(cache, key, threads)
+        for frame in frames:
+            filler.add(frame)
+        with filler.finishing():
+            pass
+        found = (busy.done(), cache.read(key, 0, 7 * KIB))
+        free.set()
+    assert found == (False, b"".join(frames))
 
 
 def test_fan_out_costs_one_fetch(service, cached, fetches):

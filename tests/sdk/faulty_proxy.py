@@ -12,7 +12,7 @@ class FaultyProxy(ThreadingHTTPServer):
     """Each entry of `faults` is used up by one request:
 
     `("answer", status, headers)`, `("cut upload",)`, `("cut download", after)`, `("flip upload",)`,
-    `("flip download",)`, `("lose reply",)`, `("drop range",)` or `("stall",)`.
+    `("flip download",)`, `("lose reply",)`, `("drop range",)`, `("stall",)` or `("stall download", after)`.
     """
 
     daemon_threads = True
@@ -65,8 +65,10 @@ class _Handler(BaseHTTPRequestHandler):
         proxy.downloaded += len(content)
         if fault != "lose reply":
             content = _flipped(content) if fault == "flip download" else content
-            self._send(response.status, response.headers, content[: details[0]] if fault == "cut download" else content)
-        return self._cut() if fault in ("lose reply", "cut download") else None
+            self._send(response.status, response.headers, content[: details[0]] if details else content)
+        if fault == "stall download":
+            proxy.closing.wait(None)
+        return self._cut() if fault in ("lose reply", "cut download", "stall download") else None
 
     do_GET = do_POST = do_PUT = do_DELETE = relay
 

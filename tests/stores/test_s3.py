@@ -133,6 +133,15 @@ def test_a_part_that_fails_twice_is_sent_again(store, proxy):
     assert failures == []
 
 
+def test_several_frames_that_fit_one_part_are_one_put_which_is_sent_again(store, proxy):
+    failures, content = [s3_error(503, "SlowDown")], SEVERAL_PARTS[: 5 * MIB]
+    proxy.intercept = lambda _: failures and failures.pop()
+    proxy.requests.clear()
+    key = put_blob(store, content)
+    assert [request.command for request in proxy.requests] == ["PUT", "PUT"]
+    assert holds_exactly(store, key, content)
+
+
 def test_a_blob_that_lost_a_part_never_commits(store, proxy):
     proxy.intercept = lambda request: "partNumber=1&" in request.path + "&" and s3_error(403, "AccessDenied")
     key = new_key()

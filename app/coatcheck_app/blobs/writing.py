@@ -35,8 +35,8 @@ class NewBlob:
         self._data_key_id = keyring.key_id_of(tenant) if site.encrypt else None
         self.key = leases.take(site.id, now)
         self._encoder = FrameEncoder(site.compress, keyring.cipher(self._data_key_id, self.key))
-        fits = site.cache and (size or 0) <= site.cache.largest_blob
-        self._filler = CacheFiller(site.cache, self.key, threads) if site.cache and fits else None
+        cache = site.cache
+        self._filler = CacheFiller(cache, self.key, threads) if cache and (size or 0) <= cache.largest_blob else None
         self._writer: Writer | None = None
 
     def write(self, frame: bytes) -> None:

@@ -6,6 +6,7 @@ import pytest
 
 from coatcheck.errors import DeniedError, NotFoundError
 from coatcheck.names import digest_of
+from coatcheck_app.service import keys
 from tests.support.inspecting import blob_file
 from tests.support.raw_http import RawHttp, problem
 
@@ -38,6 +39,14 @@ def test_every_call_refuses_a_missing_unknown_or_revoked_key(cc, http, calls):
         for method, path, _ in calls:
             reply = http.using(key)(method, path)
             assert (problem(reply), reply.headers["WWW-Authenticate"]) == ((401, "unauthenticated"), "Bearer"), path
+
+
+def test_a_key_in_use_stops_at_once_when_another_process_revokes_it(service, cc, http):
+    made = cc.create_key(tenants="acme", scopes=["read"])
+    assert [http.using(made.key)("GET", "/v1/whoami").status for _ in range(2)] == [200, 200]
+    with service.catalog() as database:
+        keys.revoke(database, None, made.id)
+    assert problem(http.using(made.key)("GET", "/v1/whoami")) == (401, "unauthenticated")
 
 
 @pytest.mark.parametrize("lacking", sorted(SCOPES))

@@ -61,6 +61,13 @@ def test_a_silent_server_times_out(connect, proxy, size):
         connect(proxy.url, timeout=0.2, retries=0).put(bytes(size))
 
 
+def test_a_server_that_falls_silent_in_a_reply_times_out(connect, proxy):
+    envelope = connect(proxy.url).put(bytes(3 * MIB))
+    proxy.faults.append(("stall download", 0))
+    with pytest.raises(UnavailableError, match="timed out"):
+        connect(proxy.url, timeout=1, retries=0).get(envelope)
+
+
 def test_a_closed_port_is_an_outage_that_names_the_address(connect):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
