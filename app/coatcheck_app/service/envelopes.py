@@ -1,18 +1,17 @@
 """Calls that take or make a whole envelope, by the SDK's own logic."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from coatcheck.client.transport import run_blocking
 from coatcheck.control import Control
 from coatcheck.envelope import Envelope
-from coatcheck.errors import CoatcheckError, DigestMismatchError, InvalidEnvelopeError
+from coatcheck.errors import DigestMismatchError
 from coatcheck.holding import Holding
 from coatcheck.payloads import RefPayload
 from coatcheck.pointers import Tokens
 from coatcheck.values.codecs import Codecs
-from coatcheck.values.content import Content
+from coatcheck.values.content import Content, refusing_bad_json
 from coatcheck.values.resolving import Resolver
 from coatcheck.values.wrapping import Layout, wrap_value
 from coatcheck_app.service import capacity, checking_in, reading
@@ -21,8 +20,7 @@ from coatcheck_app.service.core import Service
 
 
 def content(service: Service, tenant: str, envelope: Envelope, field: Tokens) -> RefPayload | Content:
-    with _refusing_bad_json():
-        return run_blocking(_resolver(service, tenant).content(envelope.payload, field))
+    return run_blocking(_resolver(service, tenant).content(envelope.payload, field))
 
 
 def references(
@@ -47,19 +45,8 @@ def wrap(
     layout: Layout,
 ) -> Envelope:
     depot = _Depot(service, tenant, now)
-    with _refusing_bad_json():
+    with refusing_bad_json():
         return run_blocking(wrap_value(value, control, routing, holding, layout, Codecs(), depot))
-
-
-@contextmanager
-def _refusing_bad_json() -> Iterator[None]:
-    """A payload that is said to be JSON may not be, or may have what cannot be written: a lone surrogate, or 1e999."""
-    try:
-        yield
-    except CoatcheckError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InvalidEnvelopeError(f"a payload with encoding 'json' is not usable JSON: {error}") from None
 
 
 def _resolver(service: Service, tenant: str) -> Resolver:

@@ -1,11 +1,13 @@
 """Bytes with their description, before it is settled whether they travel inline or by reference."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from coatcheck import jsontext
-from coatcheck.errors import UnsupportedValueError
+from coatcheck.errors import CoatcheckError, InvalidEnvelopeError, UnsupportedValueError
 from coatcheck.names import digest_of
 from coatcheck.payloads import (
     JSON_TYPE,
@@ -69,3 +71,14 @@ class Content:
             "digest": self.digest,
             "size": len(self.data),
         }
+
+
+@contextmanager
+def refusing_bad_json() -> Iterator[None]:
+    """A payload that is said to be JSON may not be, or may have what cannot be written: a lone surrogate, or 1e999."""
+    try:
+        yield
+    except CoatcheckError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InvalidEnvelopeError(f"a payload with encoding 'json' is not usable JSON: {error}") from None

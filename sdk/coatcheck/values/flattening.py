@@ -6,12 +6,12 @@ from typing import Any
 
 from coatcheck import jsontext, pointers
 from coatcheck.envelope import Envelope
-from coatcheck.errors import InvalidEnvelopeError, UnsupportedValueError
+from coatcheck.errors import UnsupportedValueError
 from coatcheck.payloads import ENVELOPE_TYPE, JSON_TYPE, OCTET_STREAM, Payload, RefPayload
 from coatcheck.pointers import Tokens
 from coatcheck.strict import MAX_SAFE_INTEGER
 from coatcheck.values.codecs import Codecs, is_protobuf
-from coatcheck.values.content import Content
+from coatcheck.values.content import Content, refusing_bad_json
 from coatcheck.values.models import Simplified, is_model
 from coatcheck.values.resolving import may_hold_references
 
@@ -149,10 +149,8 @@ class _Walker:
         for pointer, part in (payload.fields or {}).items():
             attachment = part if part.kind == "ref" else Content.inside(part)
             self.flat.attachments[_tokens(path) + pointers.split(pointer)] = attachment
-        try:
+        with refusing_bad_json():
             tree = payload.data if payload.kind == "json" else jsontext.load(str(payload.data))
-        except ValueError as error:
-            raise InvalidEnvelopeError(f"a payload with encoding 'json' is not usable JSON: {error}") from None
         return self.copy(tree, path)
 
     def _attach_payload(self, payload: Payload, path: _Path) -> Any:

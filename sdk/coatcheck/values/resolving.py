@@ -28,7 +28,7 @@ from coatcheck.payloads import (
 from coatcheck.pointers import Tokens
 from coatcheck.strict import explain
 from coatcheck.units import GIB
-from coatcheck.values.content import Content
+from coatcheck.values.content import Content, refusing_bad_json
 
 DEFAULT_MAX_SIZE = GIB
 MAX_INDIRECTIONS = 100
@@ -90,7 +90,8 @@ class Resolver:
         """The bytes of the payload or a field: a reference that can be streamed, where there is one."""
         payload = await self.narrow(payload, tokens)
         if payload.fields:
-            return Content(jsontext.dump(await self.value(payload, Reading(), tokens)), "json", JSON_TYPE)
+            with refusing_bad_json():
+                return Content(jsontext.dump(await self.value(payload, Reading(), tokens)), "json", JSON_TYPE)
         if payload.kind == "json":
             whole = Content(payload.content(), "json", payload.content_type or JSON_TYPE)
             return Content.of_member(payload.data, whole.data) if tokens else whole

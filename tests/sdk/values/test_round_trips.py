@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from coatcheck import Claim, TooLargeError
+from coatcheck.errors import InvalidEnvelopeError
 from tests.support.raw_http import RawHttp
 
 EXAMPLES = settings(
@@ -137,3 +138,11 @@ def test_the_service_attaches_references_as_the_sdk_does(cc, shared_service, ten
     assert "/files/0" in http("POST", "/v1/resolve", message).json()["detail"]
     request["attach"] = {"/id": scan.to_dict()}
     assert "null" in http("POST", "/v1/envelopes", json.dumps(request)).json()["detail"]
+
+
+@pytest.mark.parametrize("member", ["1e999", '"\\ud800"'])
+def test_stored_json_that_cannot_be_written_again_is_a_typed_error(cc, member):
+    document = cc.put(f'{{"a": {member}, "b": null}}', content_type="application/json").to_dict()
+    document["payload"]["fields"] = {"/b": cc.put("offloaded").to_dict()["payload"]}
+    with pytest.raises(InvalidEnvelopeError, match="not usable JSON"):
+        cc.get(document)
