@@ -3,6 +3,7 @@ import secrets
 
 import pytest
 
+from tests.support.raw_http import RawHttp
 from tests.support.service_process import ServiceProcess
 
 pytest_plugins = ["tests.support.server_fixtures"]
@@ -29,6 +30,23 @@ def shared_service(tmp_path_factory):
 @pytest.fixture
 def tenant():
     return f"tenant-{secrets.token_hex(4)}"
+
+
+@pytest.fixture(scope="session")
+def service(shared_service):
+    """What `cc` and `http` call. A suite that needs other settings overrides it."""
+    return shared_service
+
+
+@pytest.fixture
+def cc(service, tenant):
+    with service.client(tenant=tenant, retries=0) as client:
+        yield client
+
+
+@pytest.fixture
+def http(service, tenant):
+    return RawHttp(service.url, service.key, tenant)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.raw_http import RawHttp
 from tests.support.service_process import ServiceProcess
 
 
@@ -19,14 +18,3 @@ def service(new_catalog, tmp_path_factory):
         tmp_path_factory.mktemp("service"), database_url=new_catalog(), sweep_interval="30d"
     ) as running:
         yield running
-
-
-@pytest.fixture
-def cc(service, tenant):
-    with service.client(tenant=tenant, retries=0) as client:
-        yield client
-
-
-@pytest.fixture
-def http(service, tenant):
-    return RawHttp(service.url, service.key, tenant)
