@@ -1,6 +1,7 @@
 """A contender is a client's process and the server behind it."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -61,6 +62,7 @@ class Contender:
         self._client.communicate()
 
     def take_turn(self, result, **turn):
+        os.sync()  # or this turn would pay for what the last contender left unwritten
         for process in (self._client, *self._servers):
             Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # resets the peak
         before = self._server_cpu()
