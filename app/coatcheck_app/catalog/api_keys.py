@@ -1,7 +1,8 @@
 """API keys, of which only the hashes are kept."""
 
 import json
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select
 
@@ -28,14 +29,6 @@ def _lookup(column: str) -> Query:
 
 
 _BY_SECRET, _BY_ID = _lookup("secret_hash"), _lookup("id")
-_SAME_KEY = ("id", "secret_hash", "tenants", "scopes", "created_at")
-_STILL_VALID = Query(
-    select(*CLOCK)
-    .select_from(identity.join(api_keys, api_keys.c.revoked_at.is_(None)))
-    .where(*matching(api_keys, *_SAME_KEY))
-)
-_MOST_REMEMBERED = 1024
-_remembered: dict[str, tuple[ApiKey, dict[str, Any]]] = {}
 _PUT = Query(
     lambda insert: (
         insert(api_keys)
@@ -52,15 +45,8 @@ _PAGE = Query(select(api_keys).where(api_keys.c.id > bindparam("after")).order_b
 
 
 def by_secret(session: Session, secret_hash: str) -> tuple[ApiKey | None, int]:
-    """The key, and the time. The catalog is always asked: confirming a key is only quicker than fetching it."""
-    if (known := _remembered.get(secret_hash)) and (clock := session.one(_STILL_VALID, **known[1])):
-        return known[0], checked_clock(clock)
-    key, now = _found(row := session.one(_BY_SECRET, secret_hash=secret_hash))
-    if key is not None:
-        if len(_remembered) >= _MOST_REMEMBERED:
-            _remembered.clear()
-        _remembered[secret_hash] = key, {name: getattr(row, name) for name in _SAME_KEY}
-    return key, now
+    """The key, and the time."""
+    return _found(session.one(_BY_SECRET, secret_hash=secret_hash))
 
 
 def by_id(session: Session, key_id: str) -> tuple[ApiKey | None, int]:
@@ -83,6 +69,7 @@ def _found(row: Row) -> tuple[ApiKey | None, int]:
     return None if row.id is None else _key(row[: len(ApiKey._fields)]), checked_clock(row)
 
 
+@lru_cache(maxsize=256)
 def _key(row: Row) -> ApiKey:
     key = ApiKey._make(row)
     return key._replace(tenants=json.loads(row[3]), scopes=json.loads(row[4]))
