@@ -4,7 +4,7 @@ import errno
 import io
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -42,13 +42,13 @@ class FileStore(Store):
         self._disk = Disk()
 
     def check(self) -> None:
-        with _CLASSIFIED:
+        with _classified():
             if not self._root.is_dir():
                 make_folder(self._root)
 
     def create(self, key: str, size: int | None) -> Writer:
         path = self._folder_of(key)
-        with _CLASSIFIED:
+        with _classified():
             if folder := self._folders.get(path):
                 try:
                     return self._create_in(folder, key, size)
@@ -60,7 +60,7 @@ class FileStore(Store):
             return self._create_in(self._folders.setdefault(path, _Folder(path)), key, size)
 
     def read(self, key: str, start: int, end: int) -> bytes:
-        with _CLASSIFIED:
+        with _classified():
             try:
                 descriptor = os.open(f"{self._folder_of(key)}/{key}", os.O_RDONLY)
             except FileNotFoundError:
@@ -80,23 +80,23 @@ class FileStore(Store):
                 with suppress(FileNotFoundError):
                     os.unlink(f"{self._folder_of(key)}/{key}")
                 absent.append(key)
-        with _CLASSIFIED:
+        with _classified():
             for folder in {self._folder_of(key) for key in absent}:
                 with suppress(FileNotFoundError):
                     sync_folder(folder)
         return absent
 
     def scan(self) -> Iterator[StoredObject]:
-        with _CLASSIFIED:
+        with _classified():
             yield from self._scan(str(self._root))
 
     def read_marker(self) -> bytes | None:
-        with _CLASSIFIED, suppress(FileNotFoundError):
+        with _classified(), suppress(FileNotFoundError):
             return (self._root / MARKER_NAME).read_bytes()
         return None
 
     def write_marker(self, marker: bytes) -> None:
-        with _CLASSIFIED, replacing(self._root / MARKER_NAME) as file:
+        with _classified(), replacing(self._root / MARKER_NAME) as file:
             file.write(marker)
 
     def _create_in(self, folder: "_Folder", key: str, size: int | None) -> Writer:
@@ -145,7 +145,7 @@ class _FileWriter(Writer):
         self._written = self._written_back = 0
 
     def write(self, data: bytes) -> None:
-        with _CLASSIFIED:
+        with _classified():
             self._disk.write(self._file.fileno(), self._written, data)
             self._written += len(data)
             if self._written - self._written_back >= _WRITE_BACK_EVERY:
@@ -153,7 +153,7 @@ class _FileWriter(Writer):
                 self._start_write_back()
 
     def commit(self) -> None:
-        with _CLASSIFIED, self._file:
+        with _classified(), self._file:
             sync_file(self._file.fileno())
             self._folder.sync_since(self._made_at)
 
@@ -175,19 +175,13 @@ def _require_room(folder: str, needed: int) -> None:
         raise StoreFullError("the disk is full")
 
 
-class _Classified:
-    """A class, as a small write enters it three times and `contextmanager` is slow."""
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, PermissionError):
-            raise StoreDeniedError(str(error)) from error
-        if isinstance(error, OSError):
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise StoreFullError(error.strerror) from error
-            raise StoreUnavailableError(str(error)) from error
-
-
-_CLASSIFIED = _Classified()
+@contextmanager
+def _classified() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise StoreDeniedError(str(error)) from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StoreFullError(error.strerror) from error
+        raise StoreUnavailableError(str(error)) from error

@@ -24,11 +24,6 @@ from coatcheck_stores import (
 T = TypeVar("T")
 _PAUSES = (0.05, 0.25)
 _READS_AHEAD = 16
-_FAULTS: dict[type, tuple[str, type[CoatcheckError], str]] = {
-    StoreFullError: ("full", StorageFullError, "is full"),
-    StoreDeniedError: ("denied", UnavailableError, "denies the service access"),
-    StoreError: ("unavailable", UnavailableError, "is unavailable"),
-}
 log = structlog.get_logger()
 
 
@@ -54,16 +49,13 @@ class Site:
 
     def call(self, action: Callable[[], T]) -> T:
         """Run something that may be repeated, again after a passing failure."""
-        try:
+        with self.translating_errors():
             for pause in _PAUSES:
                 try:
                     return action()
                 except StoreUnavailableError:
                     time.sleep(pause)
             return action()
-        except StoreError:
-            with self.translating_errors():  # entered only now, as it costs every small call
-                raise
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -74,6 +66,15 @@ class Site:
             raise
         except StoreError as error:
             log.warning("store failed", store=self.name, error=str(error))
-            kind, refusal, fault = _FAULTS[next(filter(_FAULTS.__contains__, type(error).__mro__))]
+            kind, refusal, fault = _classify(error)
             metrics.STORE_ERRORS.labels(self.name, kind).inc()
             raise refusal(f"the store {self.name!r} {fault}") from error
+
+
+def _classify(error: StoreError) -> tuple[str, type[CoatcheckError], str]:
+    """Its label in the metrics, the caller's error, and what that says of the store."""
+    if isinstance(error, StoreFullError):
+        return "full", StorageFullError, "is full"
+    if isinstance(error, StoreDeniedError):
+        return "denied", UnavailableError, "denies the service access"
+    return "unavailable", UnavailableError, "is unavailable"
