@@ -8,7 +8,7 @@ import pytest
 
 from coatcheck.errors import GoneError, LockedError, UnavailableError
 from coatcheck.names import digest_of
-from coatcheck_app.blobs.writing import NewBlob
+from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import holds, payloads, schema, usage
 from coatcheck_app.catalog.database import CatalogError
 from coatcheck_app.service import erasing, holding, moving, reading
@@ -137,7 +137,7 @@ def test_a_late_delete_misses_bytes_that_were_checked_in_again(rig):
 
 
 def test_an_upload_whose_key_was_swept_is_not_acknowledged(rig):
-    with stopped(lambda: rig.check_in(PAGE), after=(NewBlob, "finish")) as upload:
+    with stopped(lambda: rig.check_in(PAGE), after=(BlobWriter, "finish")) as upload:
         rig.clock.advance(HOUR)
         rig.sweep()
     assert isinstance(upload.exception(), UnavailableError)
@@ -145,7 +145,7 @@ def test_an_upload_whose_key_was_swept_is_not_acknowledged(rig):
 
 
 def test_a_sweep_passes_over_a_lapsed_key_that_is_being_committed(rig, rival):
-    with stopped(lambda: rig.check_in(PAGE), after=(NewBlob, "adopt")) as upload:
+    with stopped(lambda: rig.check_in(PAGE), after=(BlobWriter, "end_lease")) as upload:
         rig.clock.advance(HOUR)
         swept = rival(rig.sweep)
     upload.result()
@@ -179,10 +179,10 @@ def test_a_blob_whose_commit_lost_its_reply_is_not_removed(rig, monkeypatch):
 
 
 def test_a_writer_that_gives_up_on_a_commit_still_under_way_does_not_remove_the_blob(rig, rival, monkeypatch):
-    adopt, blobs = NewBlob.adopt, []
-    monkeypatch.setattr(NewBlob, "adopt", lambda new, session: (blobs.append(new), adopt(new, session)))
+    adopt, blobs = BlobWriter.end_lease, []
+    monkeypatch.setattr(BlobWriter, "end_lease", lambda new, session: (blobs.append(new), adopt(new, session)))
     with stopped(lambda: rig.check_in(PAGE), after=(usage, "add")) as upload:
-        giving_up = rival(lambda: blobs[0].close(adopted=False))
+        giving_up = rival(lambda: blobs[0].close(committed=False))
     upload.result()
     giving_up.result()
     assert rig.fate(PAGE) == "held"

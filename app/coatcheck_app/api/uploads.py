@@ -37,8 +37,8 @@ _MESSAGE_HEADERS = {
 _CHECK_IN = direct(
     "write", CheckIn, Repr_Digest="RFC 9530. A body that differs is refused.", **_MESSAGE_HEADERS
 ) | taking(None)
-_MOST_FRAMES_WAITING = 4
-_MOST_PIECES = 1024
+_MOST_BYTES_WAITING = 4 * FRAME_SIZE
+_MOST_CHUNKS_WAITING = 1024
 _SHA_256 = re.compile(r"(?:^|,)\s*sha-256=:([A-Za-z0-9+/]{43})=?:", re.IGNORECASE)
 
 
@@ -112,44 +112,37 @@ async def check_in_known(request: Request) -> Response:
 
 
 async def _receive(worker: Worker, request: Request, upload: Upload, body: AsyncIterator[bytes]) -> Payload:
-    """Frames are hashed and written, in two threads, while the next arrive. A small body takes one hop."""
-    pieces: list[bytes | memoryview] = []
-    frames: list[bytes] = []
-    gathered = received = 0
+    """Chunks are hashed and written, in two threads, while the next arrive. A small body takes one hop."""
+    chunks: list[bytes] = []
+    received = handed_over = 0
     working: list[asyncio.Future[None]] = []
 
     async def hand_over() -> None:
-        nonlocal frames, working
+        nonlocal chunks, working, handed_over
         for task in working:
             await task
-        working = [worker.run_in_bulk(work, frames) for work in (upload.hash, upload.write)] if frames else []
-        frames = []
+        working = [worker.run_in_bulk(work, chunks) for work in (upload.hash, upload.write)] if chunks else []
+        chunks, handed_over = [], received
 
     try:
         async for chunk in body:
             upload.check_size(received := received + len(chunk))
-            rest = memoryview(chunk)
-            while gathered + len(rest) > FRAME_SIZE:
+            chunks.append(chunk)
+            if len(chunks) > _MOST_CHUNKS_WAITING:  # join tiny chunks: each has about 200 bytes of overhead
+                chunks = [b"".join(chunks)]
+            if received > FRAME_SIZE and received // FRAME_SIZE > handed_over // FRAME_SIZE:
                 share_of(request).transfer()
-                cut = FRAME_SIZE - gathered
-                frames.append(b"".join([*pieces, rest[:cut]]))
-                pieces, gathered, rest = [], 0, rest[cut:]
-                if len(frames) == _MOST_FRAMES_WAITING or all(task.done() for task in working):
+                if received - handed_over >= _MOST_BYTES_WAITING or all(task.done() for task in working):
                     await hand_over()
-            pieces.append(rest)
-            gathered += len(rest)
-            if len(pieces) > _MOST_PIECES:  # each costs 200 bytes, even if it has one
-                pieces = [b"".join(pieces)]
-        if frames or working:
-            frames.append(b"".join(pieces))
-            pieces = []
-        while frames or working:
+        while working:
             await hand_over()
     except BaseException:
-        await asyncio.gather(*working, return_exceptions=True)
-        await worker.run(upload.abort)
+        for task in working:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # or asyncio logs that nobody looked at it
+        await worker.run(upload.abort)  # its thread goes on even if this task is cancelled again
         raise
-    return await worker.run(upload.finish, b"".join(pieces))
+    return await worker.run(upload.finish, b"".join(chunks))
 
 
 def _json_header(request: Request, name: str) -> Any:

@@ -5,6 +5,7 @@ bytes, and twice their end offset, plus one if they are compressed.
 """
 
 import struct
+from collections.abc import Iterator
 
 import xxhash
 import zstandard
@@ -23,6 +24,27 @@ _RATIO_THAT_PAYS = 0.8
 
 class DamagedFrameError(Exception):
     pass
+
+
+class FrameSplitter:
+    """Cuts chunks of any size into whole frames, so that only a blob's last frame can be short."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes | memoryview] = []
+        self.buffered = 0
+
+    def split(self, chunk: bytes) -> Iterator[bytes]:
+        rest: bytes | memoryview = chunk if len(chunk) <= FRAME_SIZE - self.buffered else memoryview(chunk)
+        while len(rest) >= (room := FRAME_SIZE - self.buffered):
+            yield self.flush(rest[:room])
+            rest = rest[room:]
+        if rest:
+            self._pieces.append(rest)
+            self.buffered += len(rest)
+
+    def flush(self, ending: bytes | memoryview) -> bytes:
+        pieces, self._pieces, self.buffered = self._pieces, [], 0
+        return b"".join([*pieces, ending])
 
 
 class FrameEncoder:

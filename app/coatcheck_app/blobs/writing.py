@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from coatcheck.errors import CoatcheckError, UnavailableError
 from coatcheck_app.blobs.cache import CacheFiller
 from coatcheck_app.blobs.deleting import delete_claimed
-from coatcheck_app.blobs.frames import FrameEncoder
+from coatcheck_app.blobs.frames import FRAME_SIZE, FrameEncoder, FrameSplitter
 from coatcheck_app.blobs.keyring import Keyring
 from coatcheck_app.blobs.leases import Leases
 from coatcheck_app.blobs.sites import Site
@@ -17,8 +17,8 @@ from coatcheck_app.catalog.queries import Session
 from coatcheck_stores import Writer
 
 
-class NewBlob:
-    """`write` the frames, `finish`, `adopt` it in a transaction, and in any case `close` it."""
+class BlobWriter:
+    """`write` chunks of any size, `finish`, `end_lease` in the transaction that records it, and always `close`."""
 
     def __init__(
         self,
@@ -35,19 +35,24 @@ class NewBlob:
         self._data_key_id = keyring.key_id_of(tenant) if site.encrypt else None
         self.key = leases.take(site.id, now)
         self._encoder = FrameEncoder(site.compress, keyring.cipher(self._data_key_id, self.key))
+        self._splitter = FrameSplitter()
         cache = site.cache
         self._filler = CacheFiller(cache, self.key, threads) if cache and (size or 0) <= cache.largest_blob else None
         self._writer: Writer | None = None
 
-    def write(self, frame: bytes) -> None:
-        """A whole frame, or the last."""
-        stored = self._encode(frame)
-        with self.site.translating_errors():
-            self._writer = self._writer or self.site.call(lambda: self.site.store.create(self.key, self._size))
-            self._writer.write(stored)
+    def write(self, chunk: bytes) -> None:
+        for frame in self._splitter.split(chunk):
+            stored = self._encode(frame)
+            with self.site.translating_errors():
+                self._writer = self._writer or self.site.call(lambda: self.site.store.create(self.key, self._size))
+                self._writer.write(stored)
 
-    def finish(self, last_frame: bytes) -> Blob:
+    def finish(self, last_chunk: bytes) -> Blob:
         """When this returns, the blob is durable."""
+        if self._splitter.buffered + len(last_chunk) > FRAME_SIZE:
+            self.write(last_chunk)
+            last_chunk = b""
+        last_frame = self._splitter.flush(last_chunk)
         stored = self._encode(last_frame) if last_frame else b""
         with self._filler.finishing() if self._filler else nullcontext():
             if self._writer is None:  # all of it is at hand, so it can be tried again
@@ -57,14 +62,14 @@ class NewBlob:
                     self._write_last(self._writer, stored)
         return Blob(self.site.id, self.key, self._data_key_id, self._encoder.stored_size, bytes(self._encoder.table))
 
-    def adopt(self, session: Session) -> None:
+    def end_lease(self, session: Session) -> None:
         if not loose_keys.end_leases(session, [self.key]):
             raise UnavailableError("the upload outlasted its lease, so nothing was stored: send it again")
 
-    def close(self, adopted: bool) -> None:
+    def close(self, committed: bool) -> None:
         """Remove the bytes, unless they are a payload's. Whatever fails here is left to the sweeper."""
         self._leases.let_go(self.key)
-        if adopted:
+        if committed:
             return
         if self._writer is not None:
             self._writer.abort()

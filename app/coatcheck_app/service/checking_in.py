@@ -1,6 +1,7 @@
 """A check-in: the bytes are synced, then the catalog commits, then the caller hears."""
 
 import hashlib
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -14,8 +15,7 @@ from coatcheck.errors import (
 )
 from coatcheck.holding import Holding
 from coatcheck.units import GIB
-from coatcheck_app.blobs.frames import FRAME_SIZE
-from coatcheck_app.blobs.writing import NewBlob
+from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import holds, payloads, usage
 from coatcheck_app.catalog.holds import HoldKey
 from coatcheck_app.catalog.payloads import Blob, Payload
@@ -30,7 +30,7 @@ _LARGEST_VERIFIED = GIB
 
 
 class Upload:
-    """Give frames to `hash` and to `write`, which may run at once. End with `finish` and any rest, or `abort`."""
+    """Give the same chunks to `hash` and to `write`, which may run at once. End with `finish` or `abort`."""
 
     def __init__(
         self,
@@ -45,37 +45,41 @@ class Upload:
         self._service, self._tenant, self._holding, self._now = service, tenant, holding, now
         self._stated_size, self._stated_digest = size, digest
         self._hash, self._size = hashlib.sha256(), 0
-        self._new: NewBlob | None = None
-        self._adopted = False
+        self._new: BlobWriter | None = None
+        self._committed = False
         self._max_size: int | None = None
+        self._writing, self._ended = threading.Lock(), False
         self.check_size(size or 0)
 
-    def hash(self, frames: Iterable[bytes]) -> None:
-        for frame in frames:
-            self._hash.update(frame)
+    def hash(self, chunks: Iterable[bytes]) -> None:
+        for chunk in chunks:
+            self._hash.update(chunk)
 
-    def write(self, frames: Iterable[bytes]) -> None:
-        for frame in frames:
-            self._size += len(frame)
-            self.check_size(self._size)
-            self._blob(self._stated_size).write(frame)
+    def write(self, chunks: Iterable[bytes]) -> None:
+        with self._writing:
+            for chunk in () if self._ended else chunks:
+                self._size += len(chunk)
+                self.check_size(self._size)
+                self._blob(self._stated_size).write(chunk)
 
-    def finish(self, last_frame: bytes) -> Payload:
+    def finish(self, last_chunk: bytes) -> Payload:
         try:
-            self._hash.update(last_frame)
-            self._size += len(last_frame)
+            self._hash.update(last_chunk)
+            self._size += len(last_chunk)
             self.check_size(self._size)
             digest = f"sha256:{self._hash.hexdigest()}"
             if self._stated_digest not in (None, digest):
                 raise DigestMismatchError(f"the body hashes to {digest}, not the stated {self._stated_digest}")
-            return self._hold_if_intact(digest) or self._commit(self._blob(self._size), last_frame, digest)
+            return self._hold_if_intact(digest) or self._commit(self._blob(self._size), last_chunk, digest)
         finally:
             self.abort()
 
     def abort(self) -> None:
-        if (new := self._new) is not None:
-            self._new = None
-            new.close(self._adopted)
+        """Waits for a `write` that is running. One that starts later does nothing."""
+        with self._writing:
+            new, self._new, self._ended = self._new, None, True
+        if new is not None:
+            new.close(self._committed)
 
     def _hold_if_intact(self, digest: str) -> Payload | None:
         """Keep the blob that is there, as backups of the catalog name it."""
@@ -89,8 +93,8 @@ class Upload:
                 return self._service.database.write(partial(_hold_verified, self._service, known, self._holding))
         return None
 
-    def _commit(self, new: NewBlob, last_frame: bytes, digest: str) -> Payload:
-        service, blob = self._service, new.finish(last_frame)
+    def _commit(self, new: BlobWriter, last_chunk: bytes, digest: str) -> Payload:
+        service, blob = self._service, new.finish(last_chunk)
         try:
             payload = service.database.write(partial(self._record, new, blob, digest))
         except OutgrownError as outgrown:  # an earlier check-in of these bytes holds them for longer
@@ -102,13 +106,13 @@ class Upload:
             except (OutgrownError, *reading.BAD_BLOB):
                 raise UnavailableError("the payload keeps changing stores: send it again") from None
             finally:
-                new.close(adopted=False)
-        self._adopted = True
+                new.close(committed=False)
+        self._committed = True
         return payload
 
-    def _record(self, new: NewBlob, blob: Blob, digest: str, session: Session) -> Payload:
+    def _record(self, new: BlobWriter, blob: Blob, digest: str, session: Session) -> Payload:
         service, tenant, holding, now = self._service, self._tenant, self._holding, session.now
-        new.adopt(session)
+        new.end_lease(session)
         until, last_hold = times.after(now, holdings.lifetime(service, holding)), max(holding.names, default=None)
         payload = Payload(
             tenant, digest, self._size, now, 0 if last_hold else until, until, "expired", last_hold, blob, now
@@ -129,7 +133,7 @@ class Upload:
             usage.add_duplicate(session, tenant, self._size)
         return payload
 
-    def _blob(self, size: int | None) -> NewBlob:
+    def _blob(self, size: int | None) -> BlobWriter:
         if self._new is None:
             lifetime = holdings.lifetime(self._service, self._holding)
             site, self._max_size = self._service.sites.place(self._tenant, size, lifetime)
@@ -147,15 +151,7 @@ class Upload:
 
 def check_in(service: Service, tenant: str, content: bytes, holding: Holding, now: int) -> Payload:
     """Bytes that are all in memory."""
-    upload = Upload(service, tenant, holding, now, len(content))
-    last = max(len(content) - 1, 0) // FRAME_SIZE * FRAME_SIZE
-    try:
-        for start in range(0, last, FRAME_SIZE):
-            upload.hash(frames := [content[start : start + FRAME_SIZE]])
-            upload.write(frames)
-        return upload.finish(content[last:])
-    finally:
-        upload.abort()
+    return Upload(service, tenant, holding, now, len(content)).finish(content)
 
 
 def check_in_known(service: Service, tenant: str, digest: str, holding: Holding) -> Payload:

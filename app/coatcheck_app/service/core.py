@@ -10,7 +10,7 @@ from coatcheck_app.blobs.leases import Leases
 from coatcheck_app.blobs.reading import BlobReader
 from coatcheck_app.blobs.registry import Registry
 from coatcheck_app.blobs.sites import Site
-from coatcheck_app.blobs.writing import NewBlob
+from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import identity
 from coatcheck_app.catalog.payloads import Blob
 from coatcheck_app.catalog.urls import open_database
@@ -37,8 +37,8 @@ class Service:
             self.leases = Leases(self.database, settings.upload_lease)
             self._opened = opened.pop_all()
 
-    def new_blob(self, site: Site, tenant: str, size: int | None, now: int) -> NewBlob:
-        return NewBlob(self.database, self.leases, self.keyring, self._threads, site, tenant, size, now)
+    def new_blob(self, site: Site, tenant: str, size: int | None, now: int) -> BlobWriter:
+        return BlobWriter(self.database, self.leases, self.keyring, self._threads, site, tenant, size, now)
 
     def reader(self, blob: Blob, use_cache: bool) -> BlobReader:
         return BlobReader(self.sites.get(blob.store_id), blob, self.keyring, self._threads, use_cache)

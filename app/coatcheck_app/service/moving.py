@@ -9,7 +9,7 @@ from coatcheck.errors import (
     UnavailableError,
 )
 from coatcheck_app.blobs.sites import Site
-from coatcheck_app.blobs.writing import NewBlob
+from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import payloads
 from coatcheck_app.catalog.payloads import Blob, Payload
 from coatcheck_app.catalog.queries import Session
@@ -23,33 +23,32 @@ def move(service: Service, tenant: str, digest: str, target: Site) -> bool:
     if payload.blob and payload.blob.store_id == target.id:
         return False
     _require_lasting(payload, target)
-    new, adopted = service.new_blob(target, tenant, payload.size, payload.seen_at), False
+    new, committed = service.new_blob(target, tenant, payload.size, payload.seen_at), False
     try:
         blob = copy_into(service, new, reading.read(service, payload, 0, payload.size, use_cache=False), digest)
 
         def switch(session: Session) -> None:
             current = reading.require_held(payloads.lock(session, tenant, digest), tenant, digest)
             _require_lasting(current, target)
-            new.adopt(session)
+            new.end_lease(session)
             payloads.replace_blob(session, current, blob)
 
         service.database.write(switch)
-        adopted = True
+        committed = True
     finally:
-        new.close(adopted)
+        new.close(committed)
     return True
 
 
-def copy_into(service: Service, new: NewBlob, frames: Iterable[bytes], digest: str) -> Blob:
-    """Write the frames, check their SHA-256, and read the copy back."""
-    hashed, last = hashlib.sha256(), b""
-    for frame in frames:
-        if last:
-            new.write(last)
-        hashed.update(last := frame)
+def copy_into(service: Service, new: BlobWriter, chunks: Iterable[bytes], digest: str) -> Blob:
+    """Write the bytes, check their SHA-256, and read the copy back."""
+    hashed = hashlib.sha256()
+    for chunk in chunks:
+        hashed.update(chunk)
+        new.write(chunk)
     if f"sha256:{hashed.hexdigest()}" != digest:
         raise CorruptError(f"the stored bytes of {digest} do not have that hash")
-    if not reading.is_intact(service, blob := new.finish(last)):
+    if not reading.is_intact(service, blob := new.finish(b"")):
         raise UnavailableError(f"the store {new.site.name!r} did not give back what was written to it")
     return blob
 

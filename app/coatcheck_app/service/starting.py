@@ -50,7 +50,7 @@ def _probe(service: Service, site: Site) -> None:
         if not reading.is_intact(service, new.finish(secrets.token_bytes(64))):
             raise ConfigurationError(f"the store {site.name!r} did not give back what was written to it")
     finally:
-        new.close(adopted=False)
+        new.close(committed=False)
     with suppress(BlobMissingError):
         site.call(lambda: site.store.read(new.key, 0, 1))
         raise ConfigurationError(f"the store {site.name!r} does not let the service delete")
