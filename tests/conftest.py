@@ -16,6 +16,7 @@ def _away_from_real_services(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("COATCHECK_", "AWS_"))]:
             patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
+        patch.setenv("COATCHECK_FENCE_INTERVAL", "0.001")  # for a service's layer in this process
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 

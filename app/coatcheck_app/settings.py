@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -25,7 +26,7 @@ from coatcheck.control import Tenant
 from coatcheck.errors import ConfigurationError
 from coatcheck.local import DEFAULT_PORT, default_data_dir
 from coatcheck.strict import explain
-from coatcheck.units import GIB, MIB, parse_duration, parse_size
+from coatcheck.units import GIB, MIB, parse_duration, parse_size, parse_ttl
 
 log = structlog.get_logger()
 _KUBERNETES_LINK = re.compile("(^|_)(port|service)(_|$)")
@@ -57,6 +58,10 @@ def _check_not_empty(url: SecretStr) -> SecretStr:
     if not (plain := url.get_secret_value().strip()):
         raise ValueError("it is empty: give a URL, or leave the setting out to use this machine's disk")
     return SecretStr(plain)
+
+
+def _parse_hold_ttl(ttl: Any) -> float:
+    return math.inf if ttl == math.inf else parse_ttl(ttl)
 
 
 def _split_commas(given: Any) -> Any:
@@ -110,9 +115,12 @@ class Settings(BaseSettings):
     other_master_keys: Annotated[list[MasterKey], NoDecode, BeforeValidator(_split_commas)] = []
 
     default_ttl: Seconds = Field(30 * 86_400, ge=1)
+    default_hold_ttl: Annotated[float, BeforeValidator(_parse_hold_ttl)] = math.inf
     release_grace: Seconds = 15 * 60
     tombstone_ttl: Seconds = 90 * 86_400
     sweep_interval: Seconds = Field(60, gt=0)
+    undelete_window: Seconds = 3 * 86_400
+    fence_interval: Seconds = Field(3, gt=0, le=10)
     upload_lease: Seconds = Field(15 * 60, ge=1)
 
     max_payload_size: Size = Field(100 * GIB, gt=0)
@@ -152,6 +160,15 @@ class Settings(BaseSettings):
         """The one that wraps new data keys comes first."""
         keys = [self.master_key, *self.other_master_keys] if self.master_key else []
         return [base64.urlsafe_b64decode(key.get_secret_value()) for key in keys]
+
+    @property
+    def marker_check_interval(self) -> float:
+        return min(self.fence_interval, self.sweep_interval)
+
+    @property
+    def sweep_clock_tick(self) -> float:
+        """How often a worker counts its running time towards the undelete window."""
+        return min(self.sweep_interval, 30)
 
     def quota_of(self, tenant: str) -> int | None:
         return self.quotas.get(tenant, self.default_quota)

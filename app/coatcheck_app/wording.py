@@ -31,3 +31,7 @@ def relative(instant: datetime, now: datetime) -> str:
     if abs(seconds) < 1:
         return "just now"
     return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+
+
+def age(within: str) -> str:
+    return "over a year old" if within == "older" else f"under a {within} old"

@@ -108,11 +108,11 @@ class NoRecordError(CoatcheckError, code="no-record", status=404):
 
 
 class GoneError(CoatcheckError, code="gone", status=410):
-    """The payload was here. `facts` has the `reason` and `gone_at`."""
+    """The payload was here. `facts` has the `reason`, `gone_at`, and `undelete_until` if it can be undeleted."""
 
     @property
     def reason(self) -> str:
-        """`expired`, `released`, `erased` or `evicted`."""
+        """`expired`, `released`, `erased`, `evicted` or `deleted`."""
         return str(self.facts.get("reason"))
 
 

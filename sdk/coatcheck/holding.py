@@ -45,8 +45,11 @@ class Holding:
             raise InvalidRequestError("a locked hold needs a name and a finite ttl")
         return cls(seconds, tuple(sorted(set(map(check_hold_name, names)))), locked, message_hold)
 
+    def is_of_consumer(self, name: str) -> bool:
+        return name.rpartition("/")[0] == self.message_hold
+
     def to_query(self) -> dict[str, Any]:
-        return {"ttl": ttl_text(self.ttl), "hold": self.names, "locked": self.locked}
+        return {"ttl": ttl_text(self.ttl), "hold": self.names, "locked": self.locked, "message_hold": self.message_hold}
 
 
 DEFAULT_HOLDING = Holding()

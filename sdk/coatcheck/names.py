@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from typing import TypeGuard
 
 from coatcheck.errors import InvalidRequestError
 
@@ -16,6 +17,11 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def digest_of(content: bytes | memoryview) -> str:
     return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+def is_digest(given: object) -> TypeGuard[str]:
+    """Whether it is meant as one, rather than as an envelope or a file's name."""
+    return isinstance(given, str) and given[:7].lower() == "sha256:"
 
 
 def check_digest(digest: str) -> str:

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from coatcheck.envelope import Envelope
 
 Scope = Literal["read", "write", "admin"]
-GoneReason = Literal["expired", "released", "erased", "evicted"]
+GoneReason = Literal["expired", "released", "erased", "evicted", "deleted"]
 RecordKind = Literal["cache", "append-only", "output"]
 Horizon = Literal["hour", "day", "week", "month", "later", "never"]
+Age = Literal["day", "week", "month", "year", "older"]
 T = TypeVar("T")
 
 
@@ -37,6 +38,7 @@ class Tombstone(Reply):
     gone_at: datetime
     reason: GoneReason
     last_hold: str | None = Field(description="The named hold that ended last, if one did.")
+    undelete_until: datetime | None = Field(description="It can be undeleted until then. Null if its bytes are gone.")
 
 
 class PayloadSummary(Reply):
@@ -68,6 +70,10 @@ class Renewed(Reply):
 class Released(Reply):
     released: int
     locked: int = Field(description="Holds that matched and stay, because they are locked.")
+
+
+class Undeleted(Reply):
+    undeleted: int = Field(description="Payloads that came back, or got back a hold.")
 
 
 class Erased(Reply):
@@ -117,6 +123,7 @@ class StoreStats(Stored):
 
 class Totals(Stored):
     stores: list[StoreStats]
+    undelete_window: Stored = Field(description="What has ended and can be undeleted. No other figure includes it.")
     duplicates: int = Field(description="Check-ins, so far, of bytes that the tenant already held.")
     saved_by_deduplication: int = Field(description="The bytes of those check-ins.")
     saved_by_compression: int = Field(description="Bytes, of the payloads that are stored now.")
@@ -131,12 +138,22 @@ class Expiring(Amount):
     within: Horizon = Field(description="Each payload counts once, under the first that fits. A month is 31 days.")
 
 
+class EndlessHolds(Reply):
+    tenant: str
+    prefix: str = Field(description="The first segment of their names.")
+    age: Age = Field(description="They were placed within the last day, week, month or year, or before.")
+    holds: int
+
+
 class Stats(Totals):
     at: datetime
     tenants: list[TenantStats]
     expiring: list[Expiring]
     backlog: Amount = Field(description="What nothing holds, and is not yet swept. The totals include it.")
+    endless_holds: list[EndlessHolds] = Field(description="Holds with no end: the 100 oldest groups.")
+    endless_hold_count: int
     deletion_paused: bool
+    pause_reason: str | None = Field(description="Why deletion is paused, and what to do.")
 
 
 class KeyInfo(Reply):

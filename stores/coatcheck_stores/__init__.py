@@ -8,10 +8,11 @@ from coatcheck_stores.errors import (
     StoreFullError,
     StoreUnavailableError,
 )
-from coatcheck_stores.interface import MARKER_NAME, Store, StoredObject, Writer
+from coatcheck_stores.interface import BLOB_KEY, MARKER_NAME, Store, StoredObject, Writer
 from coatcheck_stores.urls import open_store
 
 __all__ = [
+    "BLOB_KEY",
     "MARKER_NAME",
     "BlobMissingError",
     "Store",

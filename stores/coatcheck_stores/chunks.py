@@ -6,7 +6,7 @@ Chunks do not depend on how the writes were cut, so a restarted or late write ch
 from collections.abc import Callable, Mapping
 
 from coatcheck.units import KIB
-from coatcheck_stores.errors import StoreUnavailableError
+from coatcheck_stores.errors import StoreUnavailableError, repeatable_when_full
 from coatcheck_stores.interface import Writer
 
 # Part of the stored format. Just under a size class of Redis's allocator, which would add a quarter.
@@ -25,10 +25,11 @@ class ChunkWriter(Writer):
         self._pending_size = self._saved = 0
 
     def write(self, data: bytes) -> None:
-        self._pending.append(data)
-        self._pending_size += len(data)
-        if self._pending_size > _CHUNKS_PER_SAVE * CHUNK_SIZE:
-            self._save_pending((self._pending_size - 1) // CHUNK_SIZE)
+        if (size := self._pending_size + len(data)) > _CHUNKS_PER_SAVE * CHUNK_SIZE:
+            self._save_pending((size - 1) // CHUNK_SIZE, data)
+        else:
+            self._pending.append(data)
+            self._pending_size = size
 
     def commit(self) -> None:
         saved_earlier = self._saved
@@ -40,9 +41,10 @@ class ChunkWriter(Writer):
     def abort(self) -> None:
         self._pending = []
 
-    def _save_pending(self, count: int) -> None:
-        data = memoryview(b"".join(self._pending))
-        self._save({self._saved + n: data[n * CHUNK_SIZE : (n + 1) * CHUNK_SIZE] for n in range(count)})
+    def _save_pending(self, count: int, more: bytes = b"") -> None:
+        data = memoryview(b"".join([*self._pending, more]))
+        with repeatable_when_full():
+            self._save({self._saved + n: data[n * CHUNK_SIZE : (n + 1) * CHUNK_SIZE] for n in range(count)})
         rest = bytes(data[count * CHUNK_SIZE :])
         self._pending, self._pending_size = [rest], len(rest)
         self._saved += count

@@ -108,6 +108,12 @@ class StoreConformance:
         with ThreadPoolExecutor(4) as pool:
             assert set(pool.map(replace_and_read, markers * 5)) <= set(markers)
 
+    def test_the_marker_is_swapped_only_if_it_is_the_expected_one(self, store: Store) -> None:
+        assert not store.swap_marker(b"another", b"first")
+        assert store.swap_marker(_MARKER, b"second")
+        assert not store.swap_marker(_MARKER, b"third")
+        assert store.read_marker() == b"second"
+
     def test_checking_again_keeps_everything(self, store: Store) -> None:
         key = put_blob(store, b"kept")
         store.check()

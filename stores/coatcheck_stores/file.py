@@ -1,8 +1,10 @@
 """`file:///folder`: one plain file a blob, in subfolders named for the key's last two digits."""
 
 import errno
+import fcntl
 import io
 import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -18,11 +20,13 @@ from coatcheck_stores.errors import (
     StoreDeniedError,
     StoreFullError,
     StoreUnavailableError,
+    repeatable_when_full,
 )
 from coatcheck_stores.interface import MARKER_NAME, Store, StoredObject, Writer
 from coatcheck_stores.urls import url_options
 
 _WRITE_BACK_EVERY = 2 * MIB
+_LOCK_TIMEOUT = 5
 
 
 class FileStore(Store):
@@ -99,6 +103,10 @@ class FileStore(Store):
         with _classified(), replacing(self._root / MARKER_NAME) as file:
             file.write(marker)
 
+    def swap_marker(self, expected: bytes, marker: bytes) -> bool:
+        with _classified(), _locked(self._root):
+            return super().swap_marker(expected, marker)
+
     def _create_in(self, folder: "_Folder", key: str, size: int | None) -> Writer:
         _require_room(folder.path, (size or 0) + self._min_free)
         return _FileWriter(self._disk, folder, key, self._min_free)
@@ -145,11 +153,13 @@ class _FileWriter(Writer):
         self._written = self._written_back = 0
 
     def write(self, data: bytes) -> None:
-        with _classified():
+        with repeatable_when_full(), _classified():
+            if write_back := self._written + len(data) - self._written_back >= _WRITE_BACK_EVERY:
+                _require_room(self._folder.path, len(data) + self._min_free)
             self._disk.write(self._file.fileno(), self._written, data)
             self._written += len(data)
-            if self._written - self._written_back >= _WRITE_BACK_EVERY:
-                _require_room(self._folder.path, self._min_free)
+        if write_back:
+            with _classified():
                 self._start_write_back()
 
     def commit(self) -> None:
@@ -171,8 +181,28 @@ class _FileWriter(Writer):
 
 def _require_room(folder: str, needed: int) -> None:
     disk = os.statvfs(folder)
-    if disk.f_blocks and disk.f_bavail * disk.f_frsize < needed:
-        raise StoreFullError("the disk is full")
+    if disk.f_blocks and (shortfall := needed - disk.f_bavail * disk.f_frsize) > 0:
+        error = StoreFullError("the disk is full")
+        error.shortfall = shortfall
+        raise error
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """It polls, so that a frozen process cannot keep the others waiting for ever."""
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_TIMEOUT
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise StoreUnavailableError("another process keeps the marker locked") from None
+                time.sleep(0.002)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """What a store must do. Hashing, limits, retries, compression and encryption happen above it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 MARKER_NAME = "coatcheck-store.json"
+BLOB_KEY = re.compile("[0-9a-f]{32}")
 
 
 class StoredObject(NamedTuple):
@@ -89,6 +91,12 @@ class Store(ABC):
     @abstractmethod
     def write_marker(self, marker: bytes) -> None:
         """Replace the marker, atomically and durably."""
+
+    def swap_marker(self, expected: bytes, marker: bytes) -> bool:
+        """Replace the marker only if it is still `expected`. Override this if the store has a conditional write."""
+        if unchanged := self.read_marker() == expected:
+            self.write_marker(marker)
+        return unchanged
 
     def close(self) -> None:  # noqa: B027
         """Free connections."""

@@ -30,6 +30,7 @@ _SIZE_FIELD = "size"
 _CHUNKS_PER_FETCH = 64
 # A full Redis lets a script finish once it has written. A sweep must update the marker to free room.
 _SET_EVEN_WHEN_FULL = "redis.call('UNLINK', KEYS[1]) return redis.call('SET', KEYS[1], ARGV[1])"
+_SWAP = f"if redis.call('GET', KEYS[1]) == ARGV[2] then {_SET_EVEN_WHEN_FULL} end"
 
 
 class RedisStore(Store):
@@ -116,6 +117,9 @@ class RedisStore(Store):
     def write_marker(self, marker: bytes) -> None:
         self._run_durably("EVAL", _SET_EVEN_WHEN_FULL, 1, self._prefix + MARKER_NAME, marker)
 
+    def swap_marker(self, expected: bytes, marker: bytes) -> bool:
+        return self._run_durably("EVAL", _SWAP, 1, self._prefix + MARKER_NAME, marker, expected) is not None
+
     def close(self) -> None:
         self._client.close()
 
@@ -145,17 +149,17 @@ class RedisStore(Store):
             if exists
         }
 
-    def _run_durably(self, *command: object) -> None:
+    def _run_durably(self, *command: object) -> object:
         with _classified():
             if not self._needs_waitaof:
-                self._client.execute_command(*command)
-                return
+                return self._client.execute_command(*command)
             # WAITAOF covers the writes of its own connection only.
             with self._client.client() as connection:
-                connection.execute_command(*command)
+                reply = connection.execute_command(*command)
                 synced, _ = connection.waitaof(1, 0, max(1, int(self._timeout * 800)))
             if not synced:
                 raise StoreUnavailableError("Redis did not sync the write to disk in time")
+            return reply
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from coatcheck_stores.s3_writer import S3Writer
 # S3 allows 1,000, which a busy server does not finish within our timeout.
 _DELETES_PER_REQUEST = 250
 _ALREADY_GONE = ("NoSuchKey", "NoSuchVersion")
+_CONDITION_FAILED = ("NoSuchKey", "PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
 
 
 class S3Store(Store):
@@ -81,6 +82,18 @@ class S3Store(Store):
     def write_marker(self, marker: bytes) -> None:
         with classified():
             obstore.put(self._clients.quick, self._prefix + MARKER_NAME, marker)
+
+    def swap_marker(self, expected: bytes, marker: bytes) -> bool:
+        client, name = self._clients.quick, self._prefix + MARKER_NAME
+        with classified(harmless=_CONDITION_FAILED):
+            found = obstore.get(client, name)
+            tag = (found.meta["e_tag"] or "").strip('"')  # older Ceph takes it only without quotes
+            if found.bytes() != expected:
+                return False
+            obstore.put(client, name, marker, mode={"e_tag": tag})
+            return True
+        # Either the marker has changed, or this server has no conditional writes.
+        return super().swap_marker(expected, marker)
 
     def close(self) -> None:
         clients, self._connected = self._connected, None

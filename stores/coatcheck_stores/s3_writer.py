@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import obstore
 
-from coatcheck.units import GIB, MIB
+from coatcheck.units import GIB, KIB, MIB
 from coatcheck_stores.errors import StoreFullError, StoreUnavailableError
 from coatcheck_stores.interface import Writer
 from coatcheck_stores.s3_clients import S3Clients
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from obstore import WritableFile
 
 _MOST_PARTS = 10_000
-_SMALLEST_PART = 8 * MIB
+_SMALLEST_PART = 8 * MIB + 64 * KIB  # with room for a trailer, so that it costs no further request
 _SIZE_IF_UNKNOWN = 100 * GIB
 _MEMORY = 48 * MIB
 

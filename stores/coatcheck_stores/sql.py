@@ -89,6 +89,12 @@ class SqlStore(Store):
         with self._writing() as connection:
             connection.execute(self._save_marker, {"id": 1, "data": marker})
 
+    def swap_marker(self, expected: bytes, marker: bytes) -> bool:
+        with self._writing() as connection:
+            return (
+                connection.execute(markers.update().where(markers.c.data == expected).values(data=marker)).rowcount > 0
+            )
+
     def close(self) -> None:
         self._database.engine.dispose()
 

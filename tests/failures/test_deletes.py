@@ -15,13 +15,14 @@ from coatcheck_app.service.core import Service
 from coatcheck_app.service.starting import prepare
 from coatcheck_app.settings import Settings
 from tests.app.conftest import new_catalog  # noqa: F401
+from tests.scale.rig import by_content
 from tests.support.inspecting import DAY, HOUR
 
 
 @pytest.fixture
 def replica(new_catalog, tmp_path, cleanup):  # noqa: F811
     """Opens one more service on the same catalog and disk."""
-    prepare(settings := Settings(data_dir=tmp_path, database_url=new_catalog()))
+    prepare(settings := Settings(data_dir=tmp_path, database_url=new_catalog(), undelete_window=0))
     return lambda: cleanup.enter_context(Service(settings))
 
 
@@ -34,7 +35,7 @@ def advance(service, seconds):
 
 
 def blobs(folder):
-    return {path.read_bytes(): path for path in folder.glob("blobs/??/*") if path.is_file()}
+    return by_content(path for path in folder.glob("blobs/??/*") if path.is_file())
 
 
 def test_one_replicas_late_delete_misses_bytes_that_another_has_checked_in_again(replica, monkeypatch):
@@ -61,7 +62,7 @@ def test_of_a_batch_that_is_partly_refused_only_the_rest_counts_as_freed(replica
     service = replica()
     for content in (b"1", b"2" * 20, refused := b"3" * 300):
         check_in(service, content, HOUR)
-    (path := blobs(tmp_path)[refused]).unlink()
+    (path := blobs(tmp_path)[refused.decode()]).unlink()
     path.mkdir()  # which not even root can unlink
     advance(service, 2 * HOUR)
     report = sweeping.sweep(service)
@@ -74,7 +75,7 @@ def test_of_a_batch_that_is_partly_refused_only_the_rest_counts_as_freed(replica
 
 
 def test_the_sql_store_stops_growing_when_payloads_expire_as_fast_as_they_come(tmp_path):
-    prepare(settings := Settings(data_dir=tmp_path, store=f"sqlite:///{tmp_path}/blobs.db"))
+    prepare(settings := Settings(data_dir=tmp_path, store=f"sqlite:///{tmp_path}/blobs.db", undelete_window=0))
     pages = []
     with Service(settings) as service, closing(sqlite3.connect(tmp_path / "blobs.db")) as store:
         for _ in range(8):

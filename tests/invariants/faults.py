@@ -10,7 +10,7 @@ import pytest
 from coatcheck_app.catalog.database import CatalogError
 from coatcheck_stores import StoreUnavailableError
 
-_STORE_CALLS = ("read", "delete", "discard_unfinished", "read_marker", "write_marker")
+_STORE_CALLS = ("read", "delete", "discard_unfinished", "read_marker", "swap_marker", "scan")
 
 
 class Fault(NamedTuple):

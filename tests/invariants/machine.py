@@ -13,9 +13,9 @@ from coatcheck.errors import GoneError, LockedError, NoRecordError, NoStoreFitsE
 from coatcheck.names import digest_of
 from coatcheck_app.catalog import schema
 from coatcheck_app.catalog.records import RecordKey
-from coatcheck_app.service import erasing, holding, moving, reading, records
+from coatcheck_app.service import erasing, holding, moving, reading, records, undeleting
 from tests.invariants.model import GRACE as GRACE_MS
-from tests.invariants.model import TTL_HOLD, Model, Record
+from tests.invariants.model import TTL_HOLD, WINDOW, Model, Record
 from tests.invariants.rig import envelope_of
 from tests.support.inspecting import DAY, GRACE, HOUR, MINUTE
 
@@ -46,6 +46,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, rig):
         super().__init__()
         self.rig, self.model, self.record_numbers = rig, Model(rig.clock), count()
+        self.sweeps = []  # the sweep clock and the date, of each
 
     @initialize(first=st.lists(holdings, min_size=len(CONTENTS), max_size=len(CONTENTS)))
     def start_with_something_to_lose(self, first):
@@ -69,7 +70,7 @@ class Machine(RuleBasedStateMachine):
     @rule(tenant=tenants, wanted=some_contents, holds=holdings)
     def hold(self, tenant, wanted, holds):
         ttl, names, locked = holds
-        with self.needing(tenant, wanted):
+        with self.needing(tenant, wanted, self.is_holdable):
             self.rig.hold(wanted, ttl, *names, tenant=tenant, locked=locked)
             for content in wanted:
                 self.model.place((tenant, content), names, self.model.after(ttl), locked)
@@ -83,15 +84,32 @@ class Machine(RuleBasedStateMachine):
     @rule(tenant=tenants, prefix=names)
     def release_by_prefix(self, tenant, prefix):
         answer = holding.release_matching(self.rig.service, tenant, holding.matching(None, prefix))
-        released = [self.model.release(*hold) for hold in self.model.under(tenant, prefix)]
+        released = [self.model.release(*hold[:2]) for hold in self.model.under(tenant, prefix, self.model.live)]
         assert (answer.released, answer.locked) == (released.count(True), released.count(False))
 
     @rule(tenant=tenants, prefix=names, ttl=ttls)
     def renew_by_prefix(self, tenant, prefix, ttl):
-        matched = self.model.under(tenant, prefix)
+        remembered = self.model.under(tenant, prefix, self.model.remembered)
+        matched = [
+            (each, name) for each, name, hold in remembered if hold.ends_at > self.model.now or not hold.released
+        ]
         assert holding.renew_matching(self.rig.service, tenant, holding.matching(None, prefix), ttl) == len(matched)
         for payload, name in matched:
             self.model.place(payload, [name], self.model.after(ttl))
+
+    @rule(tenant=tenants, content=contents, ttl=ttls)
+    def undelete(self, tenant, content, ttl):
+        with self.needing(tenant, [content], self.model.stored.__contains__):
+            answer = undeleting.undelete(self.rig.service, tenant, {digest_of(content): None}, ttl)
+            assert answer.undeleted == self.model.undelete((tenant, content), self.model.after(ttl))
+
+    @rule(tenant=tenants, prefix=names, ttl=ttls)
+    def undelete_by_prefix(self, tenant, prefix, ttl):
+        model, answer = self.model, undeleting.undelete_prefix(self.rig.service, tenant, prefix, None, ttl)
+        matched = model.under(tenant, prefix, model.remembered)
+        assert answer.undeleted == len(
+            {each for each, _, hold in matched if model.restore(each, hold, model.after(ttl))}
+        )
 
     @rule(key=record_keys, results=some_contents, ttl=ttls)
     def write_record(self, key, results, ttl):
@@ -99,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         envelopes = [envelope_of(each, tenant) for each in results]
         first = None if key.kind == "cache" else model.record(key)
         late = first is not None and first.results != results
-        with self.needing(tenant, [first.body] if late else results):
+        with self.needing(tenant, [first.body]) if late else self.needing(tenant, results, self.is_holdable):
             answer = records.put(self.rig.service, key, envelopes, ttl, None, None, model.now)
             if not late:
                 body = b"[%b]" % b",".join(envelope.to_json() for envelope in envelopes)
@@ -140,7 +158,7 @@ class Machine(RuleBasedStateMachine):
             refused_if(payload not in self.model.holds, UnknownPayloadError),
             refused_if(self.model.is_locked(payload), LockedError),
         ):
-            assert erasing.erase(self.rig.service, tenant, digest_of(content)).erased == self.model.erase(payload)
+            assert erasing.erase(self.rig.service, tenant, [digest_of(content)]).erased == self.model.erase(payload)
 
     @rule(tenant=st.sampled_from(TENANTS))
     def erase_tenant(self, tenant):
@@ -153,17 +171,44 @@ class Machine(RuleBasedStateMachine):
     def move(self, tenant, content, store):
         service, payload = self.rig.service, (tenant, content)
         too_long = self.model.live(payload) and self.model.end(payload) > self.model.after(self.rig.NEAR_LIMIT)
-        with self.needing(tenant, [content]), refused_if(store == "near" and too_long, NoStoreFitsError):
-            moving.move(service, tenant, digest_of(content), target := service.sites.named(store))
+        with (
+            self.needing(tenant, [content], self.model.stored.__contains__),
+            refused_if(store == "near" and too_long, NoStoreFitsError),
+        ):
+            if moving.move(service, tenant, digest_of(content), target := service.sites.named(store)):
+                self.model.delete_at.pop(payload, None)  # its window starts again
             assert reading.find(service, tenant, digest_of(content)).blob.store_id == target.id
 
     @rule(seconds=st.sampled_from([0.001, MINUTE, GRACE - 0.001, GRACE, HOUR, DAY, 90 * DAY]))
     def advance_the_clock(self, seconds):
         self.rig.clock.advance(seconds)
 
+    @rule(seconds=st.sampled_from([MINUTE, HOUR, DAY, 4 * DAY]))
+    def let_the_sweepers_run(self, seconds):
+        self.sweep()
+        self.rig.run_for(seconds)
+        self.model.sweep_clock += seconds * 1000
+        self.sweep()
+
+    @rule()
+    def sweep_with_a_wrong_date_and_put_it_right(self):
+        """The invariants then show that nothing was lost."""
+        self.sweep()
+        live = {payload: self.model.live(payload) for payload in self.model.stored}
+        for jump in (400 * DAY, -400 * DAY):
+            self.rig.clock.advance(jump)
+            self.rig.service.leases.renew()
+            self.sweep()
+        assert {payload: self.model.live(payload) for payload in self.model.stored} == live
+
     @rule()
     def sweep(self):
-        assert self.rig.sweep().expired == self.model.sweep()
+        expired, model = self.rig.sweep().expired, self.model
+        horizon = min(row.horizon for row in self.rig.rows(schema.stores))
+        self.sweeps.append((model.sweep_clock, model.now))
+        assert not horizon or self.sweeps[0][0] <= model.sweep_clock - WINDOW
+        assert all(horizon <= date for clock, date in self.sweeps if clock >= model.sweep_clock - WINDOW)
+        assert expired == model.sweep(horizon)
         assert self.rig.files().keys() == {row.blob_key for row in self.rig.rows(schema.payloads) if row.blob_key}
 
     @rule(cleanly=st.booleans())
@@ -178,8 +223,15 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def the_catalog_has_the_same_payloads_holds_and_records(self):
         model, rows = self.model, self.rig.rows
-        assert {(row.tenant, row.digest): (row.ends_at, bool(row.blob_key)) for row in rows(schema.payloads)} == {
-            (payload[0], digest_of(payload[1])): (model.end(payload), payload in model.stored)
+        assert {
+            (row.tenant, row.digest): (row.ends_at, bool(row.blob_key), bool(row.delete_at))
+            for row in rows(schema.payloads)
+        } == {
+            (payload[0], digest_of(payload[1])): (
+                model.end(payload),
+                payload in model.stored,
+                payload in model.delete_at,
+            )
             for payload in model.holds
         }
         # The names of records' holds are random.
@@ -210,6 +262,11 @@ class Machine(RuleBasedStateMachine):
                 holding.release_matching(self.rig.service, tenant, holding.matching(None, None, required=False))
             self.rig.assert_drains()
 
-    def needing(self, tenant, wanted):
-        """The call must be refused unless all of these are held."""
-        return refused_if(not all(self.model.live((tenant, each)) for each in wanted), (GoneError, UnknownPayloadError))
+    def needing(self, tenant, wanted, is_there=None):
+        """The call must be refused unless all of these are there, which by default means held."""
+        all_there = all((is_there or self.model.live)((tenant, each)) for each in wanted)
+        return refused_if(not all_there, (GoneError, UnknownPayloadError))
+
+    def is_holdable(self, payload):
+        """If two holds ended together the model allows either fate, so this asks which the service gave."""
+        return payload in self.model.stored and self.rig.fate(payload[1], payload[0]) in ("held", "expired")

@@ -6,8 +6,11 @@ from typing import NamedTuple
 from coatcheck.errors import UnavailableError
 from coatcheck.names import digest_of
 from coatcheck.units import MIB
+from coatcheck_app.blobs.trailers import CheckIn
+from coatcheck_app.catalog import loose_keys
+from coatcheck_app.catalog.holds import Term
 from coatcheck_app.catalog.records import RecordKey
-from coatcheck_app.service import draining, erasing, holding, moving, reading, records, sweeping
+from coatcheck_app.service import draining, erasing, holding, moving, reading, records, recovery, sweeping, undeleting
 from tests.invariants.rig import TENANT, envelope_of
 from tests.support.inspecting import DAY, HOUR, MINUTE
 
@@ -20,6 +23,8 @@ class Scene(NamedTuple):
     """Asked two hours after the answer."""
     kept: tuple[bytes, ...] = ()
     """What must read back, whether or not the call answers."""
+    pauses: bool = False
+    """Whether deletion may be paused until it has answered."""
 
 
 def check_in_new_bytes(rig):
@@ -101,7 +106,7 @@ def _writing(rig, key):
 def erase(rig):
     key = rig.check_in(PAGE).blob.blob_key
     return Scene(
-        lambda: erasing.erase(rig.service, TENANT, digest_of(PAGE)),
+        lambda: erasing.erase(rig.service, TENANT, [digest_of(PAGE)]),
         lambda: rig.fate(PAGE) == "erased" and key not in rig.files(),
     )
 
@@ -141,10 +146,76 @@ def empty_a_store(rig):
 def sweep(rig):
     rig.check_in(PAGE, MINUTE)
     rig.check_in(OTHER)
-    rig.service.new_blob(rig.service.sites.named("far"), TENANT, None, rig.clock.now).finish(b"left by a crash")
+    rig.service.new_blob(rig.service.sites.named("far"), TENANT, None, rig.clock.now).write(TWO_FRAMES)
+    rig.clock.advance(MINUTE)
+    rig.sweep()
+    rig.restart(cleanly=False)
+    rig.run_for(HOUR)
+    return Scene(lambda: _unless_it_failed(sweeping.sweep(rig.service)), lambda: len(rig.files()) == 1, (OTHER,))
+
+
+def undelete(rig):
+    rig.check_in(PAGE, DAY, "run/ocr")
+    rig.clock.advance(10 * HOUR)
+    holding.release_matching(rig.service, TENANT, holding.matching(None, "run"))
+    rig.clock.advance(HOUR)
+    rig.sweep()
+    return Scene(
+        lambda: undeleting.undelete_prefix(rig.service, TENANT, "run", None, 30 * DAY),
+        lambda: (rig.fate(PAGE), rig.store_of(PAGE)) == ("held", "far"),
+    )
+
+
+def renew_what_has_expired(rig):
+    rig.check_in(PAGE, DAY, "run")
+    rig.clock.advance(7 * DAY)
+    rig.sweep()
+    return Scene(
+        lambda: holding.renew_matching(rig.service, TENANT, holding.matching("run", None), DAY),
+        lambda: rig.fate(PAGE) == "held",
+    )
+
+
+def adopt_under_a_lapsed_lease(rig):
+    _seal_without_commit(rig, PAGE)
     rig.restart(cleanly=False)
     rig.clock.advance(HOUR)
-    return Scene(lambda: _unless_it_failed(sweeping.sweep(rig.service)), lambda: len(rig.files()) == 1, (OTHER,))
+    return Scene(lambda: _unless_it_failed(sweeping.sweep(rig.service)), lambda: rig.fate(PAGE) == "held", (PAGE,))
+
+
+def recover(rig):
+    _lose_commits(rig)
+    return Scene(
+        lambda: _unless_it_failed(recovery.recover(rig.service, DAY, lambda *_: None)),
+        lambda: (rig.fate(PAGE), rig.fate(OTHER), len(rig.files())) == ("held", "held", 2),
+        (OTHER,),
+    )
+
+
+def accept_a_restore(rig):
+    _lose_commits(rig)
+    key = rig.check_in(TWO_FRAMES).blob.blob_key
+    (rig.folder / "near" / key[-2:] / key).unlink()
+    return Scene(
+        lambda: _unless_it_failed(recovery.accept_restore(rig.service, DAY, lambda *_: None)),
+        lambda: [rig.fate(each) for each in (PAGE, OTHER, TWO_FRAMES)] == ["held", "held", "deleted"],
+        (OTHER,),
+        pauses=True,
+    )
+
+
+def _lose_commits(rig):
+    """The catalog lacks `PAGE`, and a second copy of `OTHER`."""
+    rig.check_in(OTHER)
+    keys = [_seal_without_commit(rig, content) for content in (PAGE, OTHER)]
+    rig.service.database.write(lambda session: loose_keys.end_leases(session, keys))
+
+
+def _seal_without_commit(rig, content):
+    now = rig.clock.now
+    new = rig.service.new_blob(rig.service.sites.named("far"), TENANT, None, now)
+    new.finish(content, CheckIn(TENANT, digest_of(content), len(content), now, [Term("run", now + 1000 * DAY)]))
+    return new.key
 
 
 def _unless_it_failed(report):
@@ -167,4 +238,9 @@ OPERATIONS = [
     move,
     empty_a_store,
     sweep,
+    undelete,
+    renew_what_has_expired,
+    adopt_under_a_lapsed_lease,
+    recover,
+    accept_a_restore,
 ]

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from coatcheck import Envelope, GoneError, UnknownPayloadError
 from coatcheck.holding import Holding
 from coatcheck.names import digest_of
-from coatcheck_app.catalog import schema
+from coatcheck_app.catalog import schema, sweep_clocks
 from coatcheck_app.service import checking_in, holding, reading, sweeping, verifying
 from coatcheck_app.service.core import Service
 from coatcheck_app.service.starting import prepare
@@ -65,6 +65,11 @@ class Rig:
         self.service.close()
         self._open()
 
+    def run_for(self, seconds):
+        """Time in which sweepers run, so that it uses up undelete windows."""
+        self.clock.advance(seconds)
+        self.service.database.write(lambda session: sweep_clocks.skip(session, seconds))
+
     def check_in(self, content, ttl=DAY, *names, tenant=TENANT, locked=False):
         return checking_in.check_in(self.service, tenant, content, Holding(ttl, names, locked), self.clock.now)
 
@@ -85,9 +90,9 @@ class Rig:
     def store_of(self, content):
         return self.service.sites.get(reading.find(self.service, TENANT, digest_of(content)).blob.store_id).name
 
-    def sweep(self):
+    def sweep(self, may_be_paused=False):
         report = sweeping.sweep(self.service)
-        assert (report.failures, report.paused) == ([], False)
+        assert (report.failures, report.paused and not may_be_paused) == ([], False)
         return report
 
     def rows(self, table):
@@ -102,21 +107,27 @@ class Rig:
         """Nothing held is missing or damaged, no file is unknown, and each tenant's usage is exact."""
         assert verifying.verify(self.service, True, lambda *_: None).findings == []
         stored = [row for row in self.rows(schema.payloads) if row.blob_key]
-        usage = {row.tenant: (row.payloads, row.bytes) for row in self.rows(schema.usage) if row.payloads or row.bytes}
-        sizes = {row.tenant: [each.size for each in stored if each.tenant == row.tenant] for row in stored}
-        assert usage == {tenant: (len(each), sum(each)) for tenant, each in sizes.items()}
+        for row in self.rows(schema.usage):
+            counted, soft_deleted = (
+                [each.size for each in stored if each.tenant == row.tenant and bool(each.delete_at) == is_soft_deleted]
+                for is_soft_deleted in (False, True)
+            )
+            assert row[1:] == (len(counted), sum(counted), len(soft_deleted), sum(soft_deleted))
+        assert {row.tenant for row in stored} <= {row.tenant for row in self.rows(schema.usage)}
 
     def assert_drains(self):
-        """Once every finite hold has ended, two sweeps leave no file and no row."""
-        for _ in range(2):
-            self.clock.advance(1000 * DAY)
+        """Once every finite hold has ended, a few sweeps leave no file and no row."""
+        for _ in range(3):
+            self.run_for(1000 * DAY)
             self.sweep()
         tables = (schema.payloads, schema.holds, schema.loose_keys, schema.records)
         assert [row for table in tables for row in self.rows(table)] == []
         assert self.files() == {}
         assert [path for path in (self.folder / "read-cache").rglob("*") if path.is_file()] == []
-        assert [row for row in self.rows(schema.usage) if row.payloads or row.bytes] == []
+        assert [row for row in self.rows(schema.usage) if any(row[1:])] == []
 
     def _open(self):
         self.service = Service(self.settings)
         self.service.sites.named("near").store.max_ttl = self.NEAR_LIMIT
+        for fence in self.service.fences.values():  # or the number of its calls would depend on timing
+            fence.wait_for_permission()

@@ -6,7 +6,8 @@ from contextlib import suppress
 from coatcheck.errors import UnavailableError
 from coatcheck.units import MIB
 from coatcheck_app.catalog import schema
-from coatcheck_app.service import sweeping, verifying
+from coatcheck_app.sandbox import pass_time
+from coatcheck_app.service import verifying
 from coatcheck_app.service.core import Service
 from coatcheck_app.settings import Settings
 from tests.invariants.rig import SOAK, soaking
@@ -56,8 +57,7 @@ def test_every_acknowledged_payload_outlives_kills_and_the_rest_is_swept(new_cat
     with Service(Settings(data_dir=service.data_dir, database_url=url)) as stopped:
         assert verifying.verify(stopped, True, lambda *_: None).findings == []
         for _ in range(2):
-            service.advance(1000 * DAY)
-            sweeping.sweep(stopped)
+            pass_time(stopped, 1000 * DAY)
         with stopped.database.engine.connect() as connection:
             assert connection.execute(schema.loose_keys.select()).all() == []
     assert service.blob_files() == []

@@ -68,6 +68,7 @@ def test_mixed_load_loses_nothing_leaves_nothing_and_levels_off(tmp_path, record
 
         def drained():
             service.advance(DAY)
+            service.run_sweepers_for(DAY)
             return service.blob_files() == []
 
         eventually(drained)

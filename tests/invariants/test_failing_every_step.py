@@ -25,12 +25,12 @@ def interrupt(rig, operation, step, fault):
         answered = answers(scene.call)
     if fault and fault.then == "crash":
         rig.restart(cleanly=False)
-    rig.clock.advance(20 * MINUTE)  # past leases, and the wait after a failed delete
-    rig.sweep()
+    rig.run_for(20 * MINUTE)  # past leases, and the wait after a failed delete
+    rig.sweep(may_be_paused=scene.pauses and not answered)
     assert [rig.fate(content) for content in scene.kept] == ["held"] * len(scene.kept)
     if not answered:
         scene.call()
-    rig.clock.advance(2 * HOUR)
+    rig.run_for(2 * HOUR)
     rig.sweep()
     assert scene.done()
     rig.assert_sound()

@@ -11,7 +11,7 @@ from coatcheck.names import digest_of
 from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import holds, payloads, schema, usage
 from coatcheck_app.catalog.database import CatalogError
-from coatcheck_app.service import erasing, holding, moving, reading
+from coatcheck_app.service import erasing, holding, moving, reading, undeleting
 from tests.invariants.operations import OTHER, PAGE, TWO_FRAMES
 from tests.invariants.rig import TENANT
 from tests.support.inspecting import DAY, HOUR, MINUTE, wait_until
@@ -70,7 +70,7 @@ def rival(rig):
 
 
 def erase(rig, content):
-    return erasing.erase(rig.service, TENANT, digest_of(content))
+    return erasing.erase(rig.service, TENANT, [digest_of(content)])
 
 
 def move(rig, content):
@@ -91,14 +91,37 @@ def test_a_sweep_passes_over_a_payload_that_is_being_held(rig, rival):
     assert (swept.result().expired, rig.fate(PAGE)) == (0, "held")
 
 
-def test_a_hold_that_began_in_time_is_refused_once_the_payload_is_doomed(rig, rival):
+def end_with_its_window(rig, content):
+    rig.check_in(content, MINUTE)
+    rig.clock.advance(HOUR)
+    rig.sweep()
+    rig.run_for(HOUR)
+
+
+def test_a_hold_that_meets_the_start_of_the_undelete_window_keeps_the_payload(rig, rival):
     rig.check_in(PAGE, MINUTE)
     rig.clock.advance(HOUR)
     with stopped(rig.sweep, after=(payloads, "lock_ended")) as swept:
-        rig.clock.advance(-HOUR)  # a transaction keeps the time at which it began
         held = rival(lambda: rig.hold([PAGE], DAY))
-    assert swept.result().expired == 1
+    swept.result(), held.result()
+    rig.run_for(HOUR)
+    assert (rig.sweep().deleted, rig.fate(PAGE)) == (0, "held")
+
+
+def test_a_hold_is_refused_once_the_payload_is_doomed(rig, rival):
+    end_with_its_window(rig, PAGE)
+    with stopped(rig.sweep, after=(payloads, "bury")) as swept:
+        held = rival(lambda: rig.hold([PAGE], DAY))
+    assert swept.result().deleted == 1
     assert isinstance(held.exception(), GoneError)
+
+
+def test_a_sweep_passes_over_a_payload_that_is_being_undeleted(rig, rival):
+    end_with_its_window(rig, PAGE)
+    references = {digest_of(PAGE): None}
+    with stopped(lambda: undeleting.undelete(rig.service, TENANT, references, DAY), (payloads, "lock")) as undeleted:
+        swept = rival(rig.sweep)
+    assert (undeleted.result().undeleted, swept.result().deleted, rig.fate(PAGE)) == (1, 0, "held")
 
 
 def test_an_erasure_waits_for_a_lock_that_is_being_placed(rig, rival):
@@ -119,8 +142,7 @@ def test_a_release_does_not_undo_a_hold_that_is_placed_meanwhile(rig, rival):
 
 
 def test_known_bytes_that_are_swept_after_their_verification_are_stored_anew(rig):
-    rig.check_in(PAGE, MINUTE)
-    rig.clock.advance(HOUR)
+    end_with_its_window(rig, PAGE)
     with stopped(lambda: rig.check_in(PAGE), after=(reading, "is_intact")) as upload:
         assert rig.sweep().deleted == 1
     upload.result()
@@ -131,17 +153,35 @@ def test_a_late_delete_misses_bytes_that_were_checked_in_again(rig):
     rig.check_in(PAGE, MINUTE)
     rig.clock.advance(2 * MINUTE)
     store = rig.service.sites.named("near").store
-    with stopped(lambda: erase(rig, PAGE), after=(store, "write_marker")) as erased:
+    with stopped(lambda: erase(rig, PAGE), after=(store, "swap_marker")) as erased:
         rig.check_in(PAGE)
     assert (erased.result().erased, rig.fate(PAGE), len(rig.files())) == (1, "held", 1)
 
 
 def test_an_upload_whose_key_was_swept_is_not_acknowledged(rig):
-    with stopped(lambda: rig.check_in(PAGE), after=(BlobWriter, "finish")) as upload:
+    with stopped(lambda: rig.check_in(TWO_FRAMES), after=(BlobWriter, "write")) as upload:
         rig.clock.advance(HOUR)
         rig.sweep()
     assert isinstance(upload.exception(), UnavailableError)
-    assert rig.fate(PAGE) == "unknown"
+    assert rig.fate(TWO_FRAMES) == "unknown"
+
+
+def test_an_upload_whose_sealed_blob_was_adopted_commits_all_the_same(rig):
+    with stopped(lambda: rig.check_in(PAGE), after=(BlobWriter, "finish")) as upload:
+        rig.clock.advance(HOUR)
+        assert rig.sweep().adopted == 1
+    upload.result()
+    rig.sweep()
+    assert (rig.fate(PAGE), len(rig.files())) == ("held", 1)
+
+
+def test_an_upload_whose_blob_was_adopted_and_erased_is_not_acknowledged(rig):
+    with stopped(lambda: rig.check_in(PAGE), after=(BlobWriter, "finish")) as upload:
+        rig.clock.advance(HOUR)
+        rig.sweep()
+        erase(rig, PAGE)
+    assert isinstance(upload.exception(), UnavailableError)
+    assert rig.fate(PAGE) == "erased"
 
 
 def test_a_sweep_passes_over_a_lapsed_key_that_is_being_committed(rig, rival):
@@ -179,8 +219,8 @@ def test_a_blob_whose_commit_lost_its_reply_is_not_removed(rig, monkeypatch):
 
 
 def test_a_writer_that_gives_up_on_a_commit_still_under_way_does_not_remove_the_blob(rig, rival, monkeypatch):
-    adopt, blobs = BlobWriter.end_lease, []
-    monkeypatch.setattr(BlobWriter, "end_lease", lambda new, session: (blobs.append(new), adopt(new, session)))
+    end_lease, blobs = BlobWriter.end_lease, []
+    monkeypatch.setattr(BlobWriter, "end_lease", lambda new, *rest: (blobs.append(new), end_lease(new, *rest)))
     with stopped(lambda: rig.check_in(PAGE), after=(usage, "add")) as upload:
         giving_up = rival(lambda: blobs[0].close(committed=False))
     upload.result()

@@ -49,6 +49,11 @@ def files_in(folder):
     return sorted(folder.glob("??/*"))
 
 
+def by_content(paths):
+    """Plain blobs of text, by what comes before their trailers."""
+    return {path.read_bytes().partition(b"[")[0].decode(): path for path in paths}
+
+
 def flip_a_bit(path, position=0):
     with path.open("r+b") as file:
         file.seek(position)

@@ -54,10 +54,10 @@ def catalog(postgres, cleanup):
 
 def test_a_catalog_in_use_is_not_copied_over(catalog):
     source, target = catalog(), catalog()
-    target.write(lambda session: usage.add(session, "theirs", 1, 1))
+    target.write(lambda session: usage.add(session, "theirs", usage.Counts(1, 1)))
     with pytest.raises(ConfigurationError, match="give an empty database"):
         copy_catalog(source, target)
-    assert target.read(lambda session: usage.read(session, "theirs")) == (1, 1)
+    assert target.read(lambda session: usage.read(session, "theirs")) == usage.Counts(1, 1)
     assert source.read(lambda session: session.now)
 
 
@@ -67,7 +67,7 @@ def test_a_copy_from_postgresql_waits_for_a_transaction_under_way(catalog):
     def slow(session):
         begun.set()
         go_on.wait()
-        usage.add(session, "late", 1, 1)
+        usage.add(session, "late", usage.Counts(1, 1))
 
     with ThreadPoolExecutor() as pool:
         writing = pool.submit(source.write, slow)
@@ -76,4 +76,4 @@ def test_a_copy_from_postgresql_waits_for_a_transaction_under_way(catalog):
         go_on.set()
         writing.result()
         copying.result()
-    assert target.read(lambda session: usage.read(session, "late")) == (1, 1)
+    assert target.read(lambda session: usage.read(session, "late")) == usage.Counts(1, 1)

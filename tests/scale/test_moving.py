@@ -10,6 +10,7 @@ from coatcheck.units import KIB, MIB
 from tests.scale.rig import (
     blobs_in,
     bucket_url,
+    by_content,
     compressible,
     files_in,
     flip_a_bit,
@@ -109,10 +110,10 @@ def test_what_cannot_be_moved_is_named_and_stays_while_the_rest_goes(with_target
     service = with_target(f"{redis_url(redis_server)}&max_ttl=2h")
     client = service.client(tenant="early")
     damaged, unreadable = client.put(b"damaged", ttl="1h"), client.put(b"unreadable", ttl="1h")
-    blobs = {path.read_bytes(): path for path in files_in(old)}
-    flip_a_bit(blobs[b"damaged"])
-    blobs[b"unreadable"].unlink()
-    blobs[b"unreadable"].mkdir()  # reading it fails, as on a bad sector
+    blobs = by_content(files_in(old))
+    flip_a_bit(blobs["damaged"])
+    blobs["unreadable"].unlink()
+    blobs["unreadable"].mkdir()  # reading it fails, as on a bad sector
     lasting, sound = client.put(b"lasting", ttl="1d"), client.put(b"sound", ttl="1h")
 
     outcome = report(service, *MOVE, status=1)

@@ -31,7 +31,7 @@ def test_replicas_that_start_at_once_agree_and_sweep_each_payload_once(unstarted
     urls = {"rows": database, "bucket": bucket_url(s3)}
     settings = layout({"store": "rows", "max_size": 8}, "bucket", **urls)
     replicas = [
-        unstarted(database_url=database, admin_key=ADMIN_KEY, master_key=key, **settings)
+        unstarted(database_url=database, admin_key=ADMIN_KEY, master_key=key, undelete_window=0, **settings)
         for key in [new_master_key()] * 3
     ]
     with ThreadPoolExecutor() as pool:

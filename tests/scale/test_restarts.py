@@ -89,4 +89,5 @@ def test_a_restart_under_load_gives_503_then_recovery_and_loses_nothing(dependen
 
 def is_drained(service, store):
     service.advance(31 * DAY)
+    service.run_sweepers_for(31 * DAY)
     return blobs_in(store) == {}

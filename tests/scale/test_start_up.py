@@ -14,7 +14,7 @@ def test_the_probe_writes_reads_and_deletes(serve, s3, cleanup):
     proxy, bucket = cleanup.enter_context(s3_proxy(s3.port)), s3.new_bucket()
     serve(store=bucket_url(s3, bucket, proxy.address))
     calls = [request.command for request in proxy.requests if is_about_a_blob(request)]
-    assert calls == ["PUT", "GET", "POST", "GET"]
+    assert calls == ["PUT", "GET", "GET", "POST", "GET"]
     assert blobs_in(bucket_url(s3, bucket)) == {}
 
 

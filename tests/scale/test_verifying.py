@@ -1,7 +1,7 @@
 import os
 
 from coatcheck.units import KIB, MIB
-from tests.scale.rig import bucket_url, flip_a_bit, refusal, repeating, report
+from tests.scale.rig import blobs_in, bucket_url, by_content, flip_a_bit, refusal, repeating, report
 
 
 def test_verify_names_each_fault_fails_on_loss_and_deletes_nothing(serve):
@@ -9,7 +9,7 @@ def test_verify_names_each_fault_fails_on_loss_and_deletes_nothing(serve):
     client, folder = service.client(), service.data_dir / "blobs"
     names = ["sound", "missing", "short", "long", "flipped", "unreadable", "ended"]
     digests = {client.put(name, ttl="1h" if name == "ended" else "1d").payload.digest: name for name in names}
-    blobs = {path.read_text(): path for path in service.blob_files()}
+    blobs = by_content(service.blob_files())
     service.advance(7200)
 
     def faults(*options, status):
@@ -26,7 +26,7 @@ def test_verify_names_each_fault_fails_on_loss_and_deletes_nothing(serve):
 
     blobs["missing"].unlink()
     blobs["short"].write_text("shor")
-    blobs["long"].write_text("longer")
+    blobs["long"].write_bytes(blobs["long"].read_bytes() + b"er")
     blobs["unreadable"].unlink()
     blobs["unreadable"].mkdir()
     before = sorted(folder.rglob("*"))
@@ -40,8 +40,9 @@ def test_verify_reads_the_store_and_not_the_cache(serve, s3):
     bucket = s3.new_bucket()
     service = serve(store=bucket_url(s3, bucket))
     service.client().put(b"cached")
-    key = next(each["Key"] for each in s3.client().list_objects_v2(Bucket=bucket)["Contents"] if each["Size"] == 6)
-    s3.client().put_object(Bucket=bucket, Key=key, Body=b"CACHED")
+    (key,) = blobs_in(bucket_url(s3, bucket))
+    stored = s3.client().get_object(Bucket=bucket, Key=key)["Body"].read()
+    s3.client().put_object(Bucket=bucket, Key=key, Body=stored.replace(b"cached", b"CACHED"))
     assert "1 payloads are missing, damaged" in refusal(service, "verify", "--read-data")
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from coatcheck import GoneError, UnknownPayloadError
 from coatcheck_app.catalog import payloads
+from coatcheck_app.sandbox import pass_time
 from coatcheck_app.service import sweeping, times
 from coatcheck_app.service.core import Service
 from coatcheck_app.settings import Settings
@@ -46,8 +47,18 @@ def flip_byte(path, offset):
 
 def sweep(service):
     """Quicker than the command."""
-    with Service(Settings(data_dir=service.data_dir, database_url=service.env["COATCHECK_DATABASE_URL"])) as beside:
+    with _beside(service) as beside:
         return sweeping.sweep(beside)
+
+
+def run_for(service, seconds):
+    """As if the service had run and swept for this long."""
+    with _beside(service) as beside:
+        pass_time(beside, seconds)
+
+
+def _beside(service):
+    return Service(Settings(data_dir=service.data_dir, database_url=service.env.get("COATCHECK_DATABASE_URL")))
 
 
 def minutes_until(service, instant):

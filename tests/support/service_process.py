@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from coatcheck import Client
-from coatcheck_app.catalog import identity
+from coatcheck_app.catalog import identity, sweep_clocks
 from coatcheck_app.catalog.urls import open_database
 from tests.support.server_process import Server
 
@@ -32,7 +32,7 @@ class ServiceProcess(Server):
         self.data_dir = self.folder / "data"
         self.url = f"http://127.0.0.1:{self.port}"
         self.env = clean_environment() | (env or {})
-        self.configure(config, **{"data_dir": self.data_dir, **settings})
+        self.configure(config, **{"data_dir": self.data_dir, "fence_interval": 0.2, **settings})
 
     def configure(self, config=None, **settings):
         """Takes effect at the next start or command."""
@@ -65,6 +65,11 @@ class ServiceProcess(Server):
     def advance(self, seconds):
         with self.catalog() as database:
             database.write(partial(identity.advance_clock, seconds=seconds))
+
+    def run_sweepers_for(self, seconds):
+        """Use up the undelete window, which a later date does not."""
+        with self.catalog() as database:
+            database.write(partial(sweep_clocks.skip, seconds=seconds))
 
     def blob_files(self):
         return sorted((self.data_dir / "blobs").glob("??/*"))

@@ -71,7 +71,14 @@ async def whole(request: Request, limit: int) -> bytes:
 
 
 async def envelope(request: Request) -> Envelope:
-    body = await whole(request, MAX_ENVELOPE_SIZE)
+    return await _parse_envelope(request, await whole(request, MAX_ENVELOPE_SIZE))
+
+
+async def optional_envelope(request: Request) -> Envelope | None:
+    return await _parse_envelope(request, body) if (body := await whole(request, MAX_ENVELOPE_SIZE)) else None
+
+
+async def _parse_envelope(request: Request, body: bytes) -> Envelope:
     return Envelope.parse(body) if len(body) < 16 * KIB else await worker_of(request).run(Envelope.parse, body)
 
 
@@ -112,3 +119,4 @@ def _require_plain_and_whole(request: Request) -> None:
 
 TheEnvelope = Annotated[Envelope, Depends(envelope)]
 """Declare it after the caller, so that the key is checked first."""
+OptionalEnvelope = Annotated[Envelope | None, Depends(optional_envelope)]

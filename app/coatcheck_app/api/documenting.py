@@ -20,9 +20,9 @@ def json_of(model: type[BaseModel], media_type: str = "application/json") -> dic
     return {media_type: {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}}
 
 
-def taking(model: type[BaseModel] | None) -> dict[str, Any]:
+def taking(model: type[BaseModel] | None, required: bool = True) -> dict[str, Any]:
     """A JSON body, or any bytes."""
-    return {"requestBody": {"required": True, "content": _BYTES if model is None else json_of(model)}}
+    return {"requestBody": {"required": required, "content": _BYTES if model is None else json_of(model)}}
 
 
 def direct(scope: Scope | None, query: type[BaseModel], path: str = "", **headers: str) -> dict[str, Any]:

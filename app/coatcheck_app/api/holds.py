@@ -1,5 +1,6 @@
 """Holds: on an envelope's references, on one payload, or by name."""
 
+import math
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -8,9 +9,9 @@ from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import consumer_hold
 from coatcheck.names import MAX_HOLDS_A_CALL, check_hold_name
-from coatcheck.replies import Held, Hold, Page, Released, Renewed
+from coatcheck.replies import Held, Hold, Page, Released, Renewed, Undeleted
 from coatcheck.units import parse_ttl
-from coatcheck_app.api.bodies import TheEnvelope
+from coatcheck_app.api.bodies import OptionalEnvelope, TheEnvelope
 from coatcheck_app.api.context import Reader, TheService, Writer
 from coatcheck_app.api.documenting import taking
 from coatcheck_app.api.parameters import (
@@ -22,10 +23,12 @@ from coatcheck_app.api.parameters import (
     MatchingHolds,
     Releasing,
     Renewing,
+    Undeleting,
     holding_for,
 )
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.service import envelopes, holding, listing, times
+from coatcheck_app.service import envelopes, holding, listing, times, undeleting
+from coatcheck_app.service.holding import References
 
 router = APIRouter()
 
@@ -75,7 +78,7 @@ def list_holds(caller: Reader, query: Annotated[ListingHolds, Query()], service:
 
 @router.post("/v1/holds/renew")
 def renew_holds(caller: Writer, query: Annotated[Renewing, Query()], service: TheService) -> Renewed:
-    """Renew the live holds with a name, or under a prefix, on every payload."""
+    """Renew the holds with a name, or under a prefix, on every payload, also those that have lately expired."""
     names = holding.matching(query.name, query.prefix)
     return Renewed(renewed=holding.renew_matching(service, caller.tenant(query.tenant), names, parse_ttl(query.ttl)))
 
@@ -84,6 +87,31 @@ def renew_holds(caller: Writer, query: Annotated[Renewing, Query()], service: Th
 def release_holds(caller: Writer, query: Annotated[MatchingHolds, Query()], service: TheService) -> Released:
     """Release the holds with a name, or under a prefix, on every payload. Locked ones stay."""
     return holding.release_matching(service, caller.tenant(query.tenant), holding.matching(query.name, query.prefix))
+
+
+@router.post("/v1/undelete", openapi_extra=taking(Envelope, required=False))
+def undelete(
+    caller: Writer, envelope: OptionalEnvelope, query: Annotated[Undeleting, Query()], service: TheService
+) -> Undeleted:
+    """Bring back an envelope's payloads, one by `digest`, or those that ended under a `prefix` or `since` a time."""
+    ttl = None if query.ttl is None else parse_ttl(query.ttl)
+    if ttl == math.inf:
+        raise InvalidRequestError("undelete takes a finite ttl: a hold that had no end comes back with none")
+    if (
+        sum(
+            each is not None for each in (envelope, query.digest, query.since if query.prefix is None else query.prefix)
+        )
+        != 1
+    ):
+        raise InvalidRequestError("give an envelope or a digest, or else a prefix, a time since when, or both")
+    since = None if query.since is None else times.parse_past(query.since, caller.now)
+    if query.prefix is not None:
+        return undeleting.undelete_prefix(service, caller.tenant(query.tenant), query.prefix, since, ttl)
+    if since is not None:
+        return undeleting.undelete_since(service, caller, query.tenant, since, ttl)
+    tenant = caller.tenant(query.tenant, envelope.tenant if envelope else None)
+    named: References = envelopes.references(service, tenant, [envelope]) if envelope else {str(query.digest): None}
+    return undeleting.undelete(service, tenant, named, ttl)
 
 
 def _held(held: list[Payload]) -> Held:

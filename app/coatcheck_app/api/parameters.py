@@ -1,6 +1,7 @@
 """Query parameters. One that is unknown is refused: a mistyped `ttl` would cost a payload its life."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Annotated, Any, Self, get_origin, get_type_hints
 from urllib.parse import parse_qsl, unquote_to_bytes
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from coatcheck.control import NO_CONTROL, Control
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import Holding
-from coatcheck.names import check_digest
+from coatcheck.names import check_digest, check_hold_name
 from coatcheck.payloads import Encoding
 from coatcheck.strict import explain
 from coatcheck_app.service.access import Caller
@@ -67,6 +68,9 @@ class Lasting(InTenant):
 
 class Holds(Lasting):
     hold: list[str] = Field([], description="Named holds to place, instead of the TTL hold.")
+    message_hold: str | None = Field(
+        None, description="The holds right under this name are consumers', so by default they end."
+    )
 
 
 class CheckIn(Holds):
@@ -91,6 +95,13 @@ class MatchingHolds(InTenant):
 
 class Renewing(MatchingHolds):
     ttl: str = Field(description=_TTL)
+
+
+class Undeleting(InTenant):
+    digest: Annotated[str, AfterValidator(check_digest)] | None = None
+    prefix: str | None = Field(None, description="Whole leading segments of hold names.")
+    since: str | None = Field(None, description="How long ago, or a time with its zone, such as `2027-01-05T10:00Z`.")
+    ttl: str | None = Field(None, description="Keep them at least this long. By default `default_ttl`.")
 
 
 class ListingHolds(MatchingHolds, Paging):
@@ -129,4 +140,7 @@ def holding_for(
 ) -> Holding:
     if asked.locked:
         caller.require("admin")
-    return Holding.of(control, asked.ttl, names or None, consumers or None, asked.locked)
+    holding = Holding.of(control, asked.ttl, names or None, consumers or None, asked.locked)
+    if isinstance(asked, Holds) and asked.message_hold is not None and not consumers:
+        return replace(holding, message_hold=check_hold_name(asked.message_hold))
+    return holding

@@ -4,11 +4,15 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
+from coatcheck.envelope import Envelope
+from coatcheck.errors import InvalidRequestError
 from coatcheck.replies import Erased, Page, PayloadDetails, PayloadSummary, SignedUrl, Usage
 from coatcheck.units import parse_ttl
+from coatcheck_app.api.bodies import TheEnvelope
 from coatcheck_app.api.context import Admin, Reader, TheService
+from coatcheck_app.api.documenting import taking
 from coatcheck_app.api.parameters import DigestInPath, InTenant, PagingInTenant, Signing
-from coatcheck_app.service import access, erasing, listing, reading, times
+from coatcheck_app.service import access, envelopes, erasing, listing, reading, times
 
 router = APIRouter()
 
@@ -49,7 +53,18 @@ def sign_url(
 @router.delete("/v1/payloads/{digest}")
 def erase(caller: Admin, digest: DigestInPath, query: Annotated[InTenant, Query()], service: TheService) -> Erased:
     """Delete a payload now, unless a hold on it is locked."""
-    return erasing.erase(service, caller.tenant(query.tenant), digest)
+    return erasing.erase(service, caller.tenant(query.tenant), [digest])
+
+
+@router.post("/v1/erase", openapi_extra=taking(Envelope))
+def erase_envelope(
+    caller: Admin, envelope: TheEnvelope, query: Annotated[InTenant, Query()], service: TheService
+) -> Erased:
+    """Delete all that an envelope refers to now, but for payloads under a locked hold."""
+    tenant = caller.tenant(query.tenant, envelope.tenant)
+    if not (references := envelopes.references(service, tenant, [envelope], missing_ok=True)):
+        raise InvalidRequestError("the payload is in the envelope itself, so there is nothing here to erase")
+    return erasing.erase(service, tenant, list(references))
 
 
 @router.delete("/v1/tenants/{tenant}")

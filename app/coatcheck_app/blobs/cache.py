@@ -5,7 +5,6 @@ checked like any others, so nothing here is synced or locked: a hole or a torn w
 """
 
 import os
-import re
 import threading
 import time
 from collections import deque
@@ -16,10 +15,10 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from coatcheck.units import MIB
+from coatcheck_stores import BLOB_KEY
 from coatcheck_stores.disk import Disk
 
 _BLOCK = 4096
-_KEY = re.compile("[0-9a-f]{32}")
 _ROOM_FOR_OTHERS = 256 * MIB
 _FRAMES_KEPT_BACK = 4
 
@@ -67,13 +66,14 @@ class ReadCache:
             return self._fetches.setdefault((key, start), threading.Lock())
 
     def trim(self) -> None:
-        """Drop what has not been read for a while. This is also how another replica's erasure arrives."""
+        """Drop what has not been read for a while."""
         with self._trimming:
             self._trim()
 
-    def clear(self) -> None:
+    def keys(self) -> list[str]:
         with suppress(OSError):
-            self.drop(filter(_KEY.fullmatch, os.listdir(self._folder)))
+            return list(filter(BLOB_KEY.fullmatch, os.listdir(self._folder)))
+        return []
 
     def _make_room(self, size: int) -> bool:
         # A trim walks the whole folder. Other writers skip the cache rather than wait for that.
@@ -93,7 +93,7 @@ class ReadCache:
         with suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with os.scandir(self._folder) as entries:
-                for entry in filter(lambda entry: _KEY.fullmatch(entry.name), entries):
+                for entry in filter(lambda entry: BLOB_KEY.fullmatch(entry.name), entries):
                     with suppress(FileNotFoundError):
                         status = entry.stat()
                         files.append((status.st_mtime, status.st_blocks * 512, entry.name))

@@ -36,6 +36,10 @@ class Leases:
         """Stop renewing a key. Unless it was committed, the sweeper gets it."""
         self._in_use.discard(key)
 
+    def distrust_spares(self) -> None:
+        """After a lease was lost, since those reserved with it are likely lost too."""
+        self._trusted_until = 0
+
     def renew(self) -> None:
         """To be called well within half a lease."""
         with self._lock:

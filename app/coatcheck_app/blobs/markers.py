@@ -1,41 +1,60 @@
-"""The marker in each store, which ties it to one catalog and shows when that catalog has gone back in time."""
+"""The marker in each store: whose store it is, the state of its fence, and the keys that open its trailers."""
 
 import secrets
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Annotated
 
-import structlog
+from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter
 
-from coatcheck import jsontext
-from coatcheck.errors import ConfigurationError, StorageFullError, UnavailableError
+from coatcheck.errors import ConfigurationError
+from coatcheck_app.blobs.keyring import WrappedKey
 from coatcheck_app.blobs.sites import Site
 from coatcheck_app.catalog import identity, payloads
 from coatcheck_app.catalog.database import Database
-from coatcheck_app.catalog.queries import Row, Session
+from coatcheck_app.catalog.queries import Row
 from coatcheck_stores import MARKER_NAME, Store
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Marker:
+    __pydantic_config__ = ConfigDict(ser_json_bytes="hex", val_json_bytes="hex")
+
     store_id: str
     catalog_id: str
-    sweep_counter: int
+    sweep_counter: int = 0
+    epoch: str = ""
+    token: Annotated[str, StringConstraints(pattern="^[0-9a-f]*$")] = ""
+    contested: bool = False
+    """A catalog that did not make the token has seen it."""
+    fence_interval: float = 0
+    """The seconds between two looks at the marker by the catalog that made the token."""
+    trailer_keys: tuple[WrappedKey, ...] = ()
+    as_read: Annotated[bytes | None, Field(exclude=True)] = field(default=None, compare=False)
 
     @classmethod
     def read(cls, name: str, store: Store) -> "Marker | None":
         if (written := store.read_marker()) is None:
             return None
         try:
-            fields = jsontext.load(written)
-            return cls(str(fields["store_id"]), str(fields["catalog_id"]), int(fields["sweep_counter"]))
-        except (ValueError, KeyError, TypeError):
+            return replace(_JSON.validate_json(written), as_read=written)
+        except ValueError:
             raise ConfigurationError(f"the store {name!r} has a damaged marker ({MARKER_NAME})") from None
 
-    def write(self, store: Store) -> None:
-        store.write_marker(jsontext.dump(asdict(self)))
+    @classmethod
+    def of(cls, database: Database, store: Row) -> "Marker":
+        """For a store that the catalog knows, and that has lost its marker."""
+        return cls(store.id, database.read(identity.read).id, store.sweep_counter, store.epoch)
+
+    def write(self, store: Store) -> bool:
+        """False if the store's marker has changed since this one was read."""
+        if self.as_read is not None:
+            return store.swap_marker(self.as_read, _JSON.dump_json(self))
+        store.write_marker(_JSON.dump_json(self))
+        return True
+
+
+_JSON = TypeAdapter(Marker)
 
 
 def identify(database: Database, stores: dict[str, Store], found: dict[str, Marker | None]) -> dict[str, Marker]:
@@ -46,12 +65,13 @@ def identify(database: Database, stores: dict[str, Store], found: dict[str, Mark
     for name, marker in found.items():
         if marker is None:
             # A cache may have lost its marker along with its blobs.
-            same = (row.id for row in known if row.volatile and row.name == name and stores[name].volatile)
-            marker = Marker(next(same, secrets.token_hex(16)), catalog_id, 0)
+            same = (row for row in known if row.volatile and row.name == name and stores[name].volatile)
+            marker = next((Marker.of(database, row) for row in same), Marker(secrets.token_hex(16), catalog_id))
         if marker.catalog_id != catalog_id:
             raise ConfigurationError(
                 f"the store {name!r} belongs to the catalog {marker.catalog_id}, and {database} is {catalog_id}: "
-                "point at that catalog, or at an empty store. Nothing was changed"
+                "point at that catalog, or at an empty store. If that catalog is lost, run `coatcheck recover`. "
+                "Nothing was changed"
             )
         if twin := next((other for other, each in markers.items() if each.store_id == marker.store_id), None):
             raise ConfigurationError(f"the stores {twin!r} and {name!r} are the same store, or copies of one")
@@ -67,12 +87,12 @@ def identify(database: Database, stores: dict[str, Store], found: dict[str, Mark
     return markers
 
 
-def lost_marker(database: Database, name: str) -> Marker:
-    """The marker of the store that had this name, and has payloads."""
+def lost_store(database: Database, name: str) -> Row:
+    """The store that had this name, and has payloads."""
     rows = [row for row in _in_use(database) if row.name == name]
     if len(rows) != 1:
         raise ConfigurationError(f"the catalog knows {len(rows)} stores with payloads by the name {name!r}, not one")
-    return Marker(rows[0].id, database.read(identity.read).id, rows[0].sweep_counter)
+    return rows[0]
 
 
 def _in_use(database: Database) -> list[Row]:
@@ -85,33 +105,3 @@ def is_ours(site: Site) -> bool:
     """False if the store's place is empty or taken, as when a disk is not mounted."""
     marker = site.call(lambda: Marker.read(site.name, site.store))
     return marker is not None and marker.store_id == site.id
-
-
-def advance(database: Database, site: Site, accepting_restore: bool = False) -> bool:
-    """Count one more sweep, in the catalog and then the marker. False if deletion is paused.
-
-    The marker never runs ahead of a catalog that has lost nothing.
-    """
-    marker = site.call(lambda: Marker.read(site.name, site.store))
-    if marker is None and site.store.volatile:
-        marker = Marker(site.id, database.read(identity.read).id, 0)
-    if marker is None or marker.store_id != site.id:
-        raise UnavailableError(f"the store {site.name!r} has lost its marker")
-    marked = marker.sweep_counter
-
-    def count(session: Session) -> int | None:
-        counter = identity.lock_sweep_counter(session, site.id)
-        if not accepting_restore:
-            if marked > counter:
-                identity.pause_deletion(session, True)
-            if identity.read(session).deletion_paused:
-                return None
-        identity.set_sweep_counter(session, site.id, counter := max(counter, marked) + 1)
-        return counter
-
-    if (counter := database.write(count)) is None:
-        log.error("deletion is paused: the catalog is older than its stores; see `coatcheck db accept-restore`")
-        return False
-    with suppress(StorageFullError):  # only deleting can make room
-        site.call(partial(replace(marker, sweep_counter=counter).write, site.store))
-    return True

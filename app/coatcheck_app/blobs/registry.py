@@ -1,7 +1,7 @@
 """Opening the configured stores, and choosing among them."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -10,10 +10,12 @@ from coatcheck.errors import ConfigurationError, NoStoreFitsError, UnavailableEr
 from coatcheck.units import LONGEST_DURATION
 from coatcheck_app.blobs import markers
 from coatcheck_app.blobs.cache import ReadCache
+from coatcheck_app.blobs.keyring import Keyring
 from coatcheck_app.blobs.markers import Marker
 from coatcheck_app.blobs.sites import Site
-from coatcheck_app.catalog import identity
+from coatcheck_app.catalog import fences, identity, payloads
 from coatcheck_app.catalog.database import Database
+from coatcheck_app.catalog.queries import Session
 from coatcheck_app.settings import PlacementRule, Settings
 from coatcheck_stores import Store, StoreError, open_store
 
@@ -36,7 +38,7 @@ class Registry:
         if any(site.cache for site in self):
             self.cache.trim()
         else:  # nothing will trim it again, so erased payloads would stay in it
-            self.cache.clear()
+            self.cache.drop(self.cache.keys())
 
     def __iter__(self) -> Iterator[Site]:
         return iter(self._by_name.values())
@@ -97,14 +99,50 @@ class Registry:
         )
 
 
-def rewrite_marker(settings: Settings, database: Database, name: str) -> Marker:
-    """Let a store that has no marker stand for the one that the catalog knows by its name."""
+def rewrite_marker(settings: Settings, database: Database, name: str, confirm: Callable[[int], None]) -> Marker:
+    """Let a store that has no marker stand for the one that the catalog knows by its name.
+
+    `confirm` is first given the number of payloads that the catalog expects there.
+    """
     _require_among(name, settings.named_stores)
     with _checked_store(settings, name) as store, database.exclusively(), _refusing_start(name):
         if Marker.read(name, store) is not None:
             raise ConfigurationError(f"the store {name!r} has a marker, which is never replaced")
-        (marker := markers.lost_marker(database, name)).write(store)
+        row = markers.lost_store(database, name)
+        confirm(database.read(partial(payloads.count_in_store, store_id=row.id))[0])
+        (marker := Marker.of(database, row)).write(store)
     return marker
+
+
+def read_markers(settings: Settings) -> dict[str, Marker]:
+    """Of those configured stores that have one. It needs no catalog."""
+    with ExitStack() as opened:
+        stores = {name: opened.enter_context(_checked_store(settings, name)) for name in settings.named_stores}
+        return {name: marker for name, marker in _read_markers(stores).items() if marker}
+
+
+def succeed_lost_catalog(settings: Settings, database: Database, found: dict[str, Marker]) -> None:
+    """Make a catalog that has never been used the one that the markers name.
+
+    It takes on their tokens, so if the other catalog is in use after all, the two are rivals, and both pause.
+    """
+    keyring = Keyring(database, settings.master_keys)
+    for name, marker in found.items():
+        if not keyring.learn(marker.trailer_keys):
+            fault = "is not the one given" if settings.master_key else "is missing: set COATCHECK_MASTER_KEY"
+            master_id = marker.trailer_keys[-1].master_key_id
+            raise ConfigurationError(f"the store {name!r} is encrypted, and its master key ({master_id}) {fault}")
+    if len({marker.catalog_id for marker in found.values()}) > 1:
+        raise ConfigurationError(f"the stores {', '.join(found)} do not all belong to one catalog")
+
+    def take_on(session: Session) -> None:
+        for name, marker in found.items():
+            identity.set_id(session, marker.catalog_id)
+            identity.register_store(session, marker.store_id, name, volatile=False)  # opening it corrects that
+            fences.set_epoch(session, marker.store_id, marker.epoch, marker.sweep_counter)
+            fences.add_token(session, marker.store_id, marker.token)
+
+    database.write(take_on)
 
 
 def _read_markers(stores: dict[str, Store]) -> dict[str, Marker | None]:

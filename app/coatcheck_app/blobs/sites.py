@@ -47,6 +47,9 @@ class Site:
     def keeps_for(self, seconds: float) -> bool:
         return self.store.max_ttl is None or seconds <= self.store.max_ttl
 
+    def cap(self, seconds: float) -> float:
+        return min(seconds, self.store.max_ttl or seconds)
+
     def call(self, action: Callable[[], T]) -> T:
         """Run something that may be repeated, again after a passing failure."""
         with self.translating_errors():

@@ -23,6 +23,9 @@ class Database(ABC):
     local: bool
     """Whether a point read is quicker than handing it to a thread."""
 
+    lost_commits = False
+    """Set on finding that a commit which this process saw succeed is no longer there, as after a failover."""
+
     @abstractmethod
     def read(self, work: Work[T]) -> T:
         """Each statement sees the latest commit. `work` may be run again."""

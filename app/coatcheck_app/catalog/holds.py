@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, case, func, select, tuple_
 
 from coatcheck.replies import GoneReason
 from coatcheck_app.catalog import payloads
-from coatcheck_app.catalog.payloads import Payload
+from coatcheck_app.catalog.payloads import Blob, Payload
 from coatcheck_app.catalog.queries import Query, Row, Session, greater, lesser, matching, number, parameters
 from coatcheck_app.catalog.schema import Name, holds
 
@@ -15,6 +15,14 @@ from coatcheck_app.catalog.schema import Name, holds
 class HoldKey(NamedTuple):
     name: str
     digest: str
+
+
+class Term(NamedTuple):
+    """A hold to place. With no name it is the TTL hold."""
+
+    name: str
+    until: int
+    locked_until: int = 0
 
 
 class NameRange(NamedTuple):
@@ -39,21 +47,34 @@ _live = _c.ends_at > number("now")
 _locked = _c.locked_until > number("now")
 # A hold that has ended starts afresh. A live one keeps the expiry that it was granted, if that is later.
 _expiry = case((_live, greater(_c.expires_at, number("until"))), else_=number("until"))
-_lock_in_force = case((_locked, _c.locked_until), else_=0)
 _placed = {"expires_at": _expiry, "ends_at": _expiry, "released_at": None}
 
 _PLACE = Query(
     lambda insert: (
         insert(holds)
         .values(parameters("tenant", "name", "digest"))
-        .values(expires_at=number("until"), ends_at=number("until"), locked_until=number("lock"))
+        .values(
+            expires_at=number("until"), ends_at=number("until"), locked_until=number("lock"), placed_at=number("now")
+        )
         .on_conflict_do_update(
             index_elements=["tenant", "name", "digest"],
-            set_={**_placed, "locked_until": greater(_lock_in_force, number("lock"))},
+            set_={
+                **_placed,
+                "locked_until": greater(_c.locked_until, number("lock")),
+                "placed_at": case((_live, _c.placed_at), else_=number("now")),
+            },
         )
     )
 )
-_RENEW = Query(holds.update().where(*_this, _live).values(_placed))
+_recent = _c.ends_at > number("ends_after")
+_RENEW = Query(holds.update().where(*_this, _recent, _live | _c.released_at.is_(None)).values(_placed))
+_granted = greater(_c.expires_at, number("until"))
+_restoring = (
+    holds.update()
+    .where(*_of_payload, _recent, ~_live | _c.released_at.is_not(None))
+    .values(expires_at=_granted, ends_at=_granted, released_at=None)
+)
+_RESTORE_ALL, _RESTORE_NAMED = Query(_restoring), Query(_restoring.where(*matching(holds, "name")))
 _RELEASE = Query(
     holds.update()
     .where(*_this, _live, ~_locked)
@@ -65,14 +86,13 @@ _ANY_LOCKED = Query(select(_c.name).where(*_of_payload, _live, _locked).limit(1)
 _of_name = (*matching(holds, "tenant", "name"), _live)
 _NAMED = Query(select(_c.name, _c.digest).where(*_of_name))
 _COUNT_NAMED = Query(select(func.count()).where(*_of_name))
-_DROP = Query(holds.delete().where(*_of_payload))
 _PAGE = Query(
     select(holds)
     .where(
         *matching(holds, "tenant"),
         tuple_(_c.name, _c.digest) > tuple_(bindparam("name", type_=Name), bindparam("digest", type_=Name)),
     )
-    .where(_c.name < bindparam("high"), _live)
+    .where(_c.name < bindparam("high"), _recent)
     .order_by(_c.name, _c.digest)
     .limit(number("limit"))
 )
@@ -80,12 +100,41 @@ _ended = select(_c.tenant, _c.name, _c.digest).where(~_live).limit(number("limit
 _PURGE = Query(holds.delete().where(tuple_(_c.tenant, _c.name, _c.digest).in_(_ended)))
 
 
-def place(session: Session, tenant: str, keys: Iterable[HoldKey], until: int, locked: bool) -> None:
-    session.run_each(_PLACE, _each(keys), tenant=tenant, now=session.now, until=until, lock=until if locked else 0)
+def insert_payload(
+    session: Session, tenant: str, digest: str, size: int, blob: Blob, terms: Sequence[Term]
+) -> Payload | None:
+    """A new payload with its holds, or None if the tenant has or had these bytes. The caller counts its usage."""
+    last, now = max(terms, key=lambda term: (term.until, not term.name, term.name)), session.now
+    payload = Payload(
+        tenant, digest, size, now, _ttl_end(terms), last.until, "expired", last.name or None, 0, blob, now
+    )
+    if not payloads.insert(session, payload):
+        return None
+    place(session, [payload], terms)
+    return payload
 
 
-def renew(session: Session, tenant: str, keys: Iterable[HoldKey], until: int) -> int:
-    return session.run_each(_RENEW, _each(keys), tenant=tenant, now=session.now, until=until)
+def place(session: Session, locked: Sequence[Payload], terms: Sequence[Term]) -> list[Payload]:
+    """Gives the payloads with their new TTL holds, which `settle` saves."""
+    rows = (
+        {"tenant": each.tenant, "digest": each.digest, "name": name, "until": until, "lock": lock}
+        for each in locked
+        for name, until, lock in terms
+        if name
+    )
+    session.run_each(_PLACE, rows, now=session.now)
+    return [payload._replace(ttl_ends_at=max(payload.ttl_ends_at, _ttl_end(terms))) for payload in locked]
+
+
+def renew(session: Session, tenant: str, keys: Iterable[HoldKey], until: int, ends_after: int) -> int:
+    """Live holds, and those that ran out after `ends_after` and were not released."""
+    return session.run_each(_RENEW, _each(keys), tenant=tenant, now=session.now, until=until, ends_after=ends_after)
+
+
+def restore(session: Session, payload: Payload, name: str | None, until: int, ends_after: int) -> int:
+    """Undo the release or expiry of one hold, or of all that end after `ends_after`."""
+    values = {"tenant": payload.tenant, "digest": payload.digest, "name": name, "until": until}
+    return session.run(_RESTORE_NAMED if name else _RESTORE_ALL, now=session.now, ends_after=ends_after, **values)
 
 
 def release(session: Session, tenant: str, keys: Sequence[HoldKey], grace: int) -> tuple[int, int]:
@@ -103,14 +152,17 @@ def settle(session: Session, changed: Iterable[Payload]) -> list[Payload]:
     for payload in changed:
         # A hold that was released with no grace has just ended, and still explains the tombstone.
         last = session.one(_LATEST, tenant=payload.tenant, digest=payload.digest, now=session.now - 1, limit=1)
-        if last is None or last.ends_at <= payload.ttl_ends_at:
+        if last is None and max(payload.ends_at, payload.ttl_ends_at) <= session.now:
+            settled.append(payload)  # it had ended, and keeps its reason
+        elif last is None or last.ends_at <= payload.ttl_ends_at:
             ends_at = max(payload.ttl_ends_at, min(payload.ends_at, session.now))
             settled.append(payload._replace(ends_at=ends_at, end_reason="expired", last_hold=None))
         else:
             reason: GoneReason = "released" if last.ends_at < last.expires_at else "expired"
             settled.append(payload._replace(ends_at=last.ends_at, end_reason=reason, last_hold=last.name))
     payloads.save_ends(session, settled)
-    return settled
+    payloads.set_delete_at(session, [(payload, 0) for payload in settled if payload.delete_at and payload.held])
+    return [payload._replace(delete_at=0) if payload.held else payload for payload in settled]
 
 
 def live_on(session: Session, payload: Payload, limit: int) -> list[Row]:
@@ -131,30 +183,30 @@ def locked_name(session: Session, payload: Payload) -> str | None:
     return None if row is None else str(row.name)
 
 
-def end_now(session: Session, locked: Sequence[Payload], reason: GoneReason, claimed: bool = False) -> None:
-    """End every hold on the payloads, and doom their blobs. One that had already ended keeps its own reason."""
-    session.run_each(_DROP, ({"tenant": payload.tenant, "digest": payload.digest} for payload in locked))
-    held = [payload for payload in locked if payload.held]
-    payloads.save_ends(
-        session, [each._replace(ttl_ends_at=0, ends_at=session.now, end_reason=reason, last_hold=None) for each in held]
-    )
-    payloads.bury(session, locked, claimed)
-
-
-def page(session: Session, tenant: str, ranges: Sequence[NameRange], after: HoldKey | None, limit: int) -> list[Row]:
-    """Live holds in order of name and digest. The ranges are in order too."""
+def page(
+    session: Session,
+    tenant: str,
+    ranges: Sequence[NameRange],
+    after: HoldKey | None,
+    limit: int,
+    ends_after: int | None = None,
+) -> list[Row]:
+    """Holds in order of name and digest, by default the live ones. The ranges are in order too."""
+    values = {"tenant": tenant, "ends_after": session.now if ends_after is None else ends_after}
     rows: list[Row] = []
     for names in ranges:
         start = max(HoldKey(names.low, ""), after or HoldKey("", ""))
         if len(rows) < limit:
-            rows += session.rows(
-                _PAGE, tenant=tenant, now=session.now, high=names.high, limit=limit - len(rows), **start._asdict()
-            )
+            rows += session.rows(_PAGE, high=names.high, limit=limit - len(rows), **values, **start._asdict())
     return rows
 
 
-def purge_ended(session: Session, limit: int) -> int:
-    return session.run(_PURGE, now=session.now, limit=limit)
+def purge_ended(session: Session, before: int, limit: int) -> int:
+    return session.run(_PURGE, now=before, limit=limit)
+
+
+def _ttl_end(terms: Sequence[Term]) -> int:
+    return max((term.until for term in terms if not term.name), default=0)
 
 
 def _each(keys: Iterable[HoldKey]) -> Iterable[dict[str, str]]:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, select
 
-from coatcheck_app.catalog.queries import Query, Row, Session, matching, number, parameters
+from coatcheck_app.catalog.queries import Query, Row, Session, number, parameters
 from coatcheck_app.catalog.schema import identity, stores
 
 _IDENTITY = Query(select(identity))
@@ -16,8 +16,7 @@ _REGISTER = Query(
         .on_conflict_do_update(index_elements=["id"], set_=parameters("name", "volatile"))
     )
 )
-_COUNTER = Query(select(stores.c.sweep_counter).where(*matching(stores, "id")).with_for_update())
-_SET_COUNTER = Query(stores.update().where(*matching(stores, "id")).values(parameters("sweep_counter")))
+_SET_ID = Query(identity.update().values(parameters("id")))
 
 
 def read(session: Session) -> Row:
@@ -41,10 +40,5 @@ def register_store(session: Session, store_id: str, name: str, volatile: bool) -
     session.run(_REGISTER, id=store_id, name=name, volatile=volatile)
 
 
-def lock_sweep_counter(session: Session, store_id: str) -> int:
-    row = session.one(_COUNTER, id=store_id)
-    return -1 if row is None else int(row.sweep_counter)
-
-
-def set_sweep_counter(session: Session, store_id: str, counter: int) -> None:
-    session.run(_SET_COUNTER, id=store_id, sweep_counter=counter)
+def set_id(session: Session, catalog_id: str) -> None:
+    session.run(_SET_ID, id=catalog_id)

@@ -1,15 +1,15 @@
 """Keys that may have bytes under them and are no payload's blob.
 
-reserved --commit--> a payload's blob --> doomed --deleted--> forgotten
-    `--lease lapses, or the upload fails--> abandoned --deleted--> recheck --a day, deleted--> forgotten
+reserved --commit, or the lease lapses on a sealed blob--> a payload's blob --> doomed --deleted--> forgotten
+    `--the upload fails, or the lease lapses--> abandoned --deleted--> recheck --a day, deleted--> forgotten
 """
 
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import bindparam, case, func, select
+from sqlalchemy import bindparam, func, select
 
-from coatcheck_app.catalog.queries import Query, Row, Session, matching, number, parameters
+from coatcheck_app.catalog.queries import Query, Row, Session, among, candidates, matching, number, parameters
 from coatcheck_app.catalog.schema import loose_keys
 
 RESERVED, ABANDONED, RECHECK, DOOMED = "reserved", "abandoned", "recheck", "doomed"
@@ -30,14 +30,15 @@ _PUT = Query(
 _RENEW = Query(loose_keys.update().where(_key, _reserved).values(parameters("due_at")))
 _END_LEASE = Query(loose_keys.delete().where(_key, _reserved))
 _FORGET = Query(loose_keys.delete().where(_key, *matching(loose_keys, "state")))
-_FORGET_ALL = Query(loose_keys.delete().where(loose_keys.c.state != DOOMED, *matching(loose_keys, "store_id")))
 _FIND = Query(select(loose_keys.c.key, loose_keys.c.state).where(_key).with_for_update())
-_DUE = Query(
-    select(loose_keys.c.key, case((_reserved, ABANDONED), else_=loose_keys.c.state).label("state"))
-    .where(*_due)
-    .order_by(loose_keys.c.due_at)
-    .limit(number("limit"))
-    .with_for_update(skip_locked=True)
+_AMONG = Query(select(loose_keys.c.key, loose_keys.c.state).where(among(loose_keys.c.key)))
+_some_due = (
+    select(loose_keys.c.key, loose_keys.c.state).where(*_due).limit(number("limit")).with_for_update(skip_locked=True)
+)
+_DUE = Query(_some_due.where(~_reserved).order_by(loose_keys.c.due_at))
+_LAPSED = Query(_some_due.where(_reserved, loose_keys.c.key > bindparam("after")).order_by(loose_keys.c.key))
+_ABANDON = Query(
+    loose_keys.update().where(_key, _reserved, loose_keys.c.due_at <= number("now")).values(state=ABANDONED, due_at=0)
 )
 _COUNT_DUE = Query(select(loose_keys.c.state, func.count().label("keys")).where(*_due).group_by(loose_keys.c.state))
 
@@ -66,12 +67,26 @@ def lock(session: Session, key: str) -> Row:
 
 def queue(session: Session, store_id: str, keys: Iterable[str], state: str, claimed: bool = False) -> None:
     """Queue keys for deletion. A claimed key is left to the caller for a while."""
-    due_at = session.now + (_RETRY_AFTER if claimed else 0)
+    due_at = session.now + _RETRY_AFTER if claimed else 0
     session.run_each(_PUT, _each(keys), store_id=store_id, state=state, due_at=due_at)
 
 
+def states_among(session: Session, keys: Sequence[str]) -> dict[str, str]:
+    return dict(session.rows(_AMONG, **candidates(keys)))
+
+
+def lapsed(session: Session, store_id: str, after: str, limit: int) -> list[str]:
+    """Reserved keys that nobody renews, less those that are being committed."""
+    return [row.key for row in session.rows(_LAPSED, store_id=store_id, now=session.now, after=after, limit=limit)]
+
+
+def abandon_lapsed(session: Session, keys: Iterable[str]) -> None:
+    """No upload can commit under them afterwards."""
+    session.run_each(_ABANDON, _each(keys), now=session.now)
+
+
 def claim_due(session: Session, store_id: str, limit: int) -> dict[str, str]:
-    """Keys to delete now, with their states. No upload can commit under one afterwards."""
+    """Keys to delete now, with their states."""
     due = session.rows(_DUE, store_id=store_id, now=session.now, limit=limit)
     session.run_each(_PUT, (row._asdict() for row in due), store_id=store_id, due_at=session.now + _RETRY_AFTER)
     return dict(due)
@@ -82,11 +97,6 @@ def confirm_deleted(session: Session, store_id: str, states: dict[str, str]) -> 
     abandoned = [key for key, state in states.items() if state == ABANDONED]
     session.run_each(_PUT, _each(abandoned), store_id=store_id, state=RECHECK, due_at=session.now + _RECHECK_AFTER)
     session.run_each(_FORGET, ({"key": key, "state": state} for key, state in states.items() if state != ABANDONED))
-
-
-def forget_uploads(session: Session, store_id: str) -> None:
-    """After a restore: a key that was reserved at the backup may have become someone's only copy."""
-    session.run(_FORGET_ALL, store_id=store_id)
 
 
 def count_due(session: Session, store_id: str) -> dict[str, int]:

@@ -16,6 +16,12 @@ T = TypeVar("T")
 _SETUP_LOCK = int.from_bytes(b"coatchec")
 _DEADLOCK = "40P01"
 _ATTEMPTS = 4
+_CHECKED = "coatcheck.checked"
+_STATUS_OF_COMMIT = f"""
+    SELECT to_regclass('{identity.name}')::oid, pg_is_in_recovery(),
+        CASE WHEN %(id)s::bigint >= txid_snapshot_xmax(txid_current_snapshot()) THEN 'unborn'
+        ELSE txid_status(%(id)s::bigint) END
+"""
 # A server that vanishes without closing its sockets must become an error, not a hang.
 _CONNECTION_DEFAULTS = {
     "application_name": "coatcheck",
@@ -33,6 +39,8 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: URL, patience: float | None) -> None:
         self._patience = patience
+        self._table_id: int | None = None
+        self._last_commit: int | None = None
         self.engine = create_engine(
             url.set(query={**_CONNECTION_DEFAULTS, **url.query}),
             isolation_level="AUTOCOMMIT",
@@ -75,13 +83,16 @@ class PostgresDatabase(Database):
             committing = False
             try:
                 session = Session(cursor := connection.cursor(), self.engine.dialect)
+                if not pooled.info.get(_CHECKED):
+                    pooled.info[_CHECKED] = self._check_last_commit(cursor)
                 if not transaction:
                     return work(session)
                 cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                 _ = session.now
                 result = work(session)
                 committing = True
-                cursor.execute("COMMIT")
+                (committed,) = cursor.execute("SELECT txid_current_if_assigned(); COMMIT", prepare=False).fetchone()
+                self._last_commit = committed or self._last_commit
                 return result
             except BaseException as error:
                 if lost := connection.closed:
@@ -93,6 +104,16 @@ class PostgresDatabase(Database):
                 if committing or attempts == 1 or not passing or isinstance(error, NoAnswerError):
                     raise
         return self._attempt(work, transaction, attempts - 1)
+
+    def _check_last_commit(self, cursor: Any) -> bool:
+        """On a new connection, which may lead to a promoted standby. False if it is not promoted yet."""
+        last = self._last_commit
+        table_id, standby, status = cursor.execute(_STATUS_OF_COMMIT, {"id": last}).fetchone()
+        if table_id != self._table_id:  # a logical copy, whose transactions have other numbers
+            self._table_id, self._last_commit = table_id, None
+        elif not standby and status in ("unborn", "aborted", "in progress"):
+            self.lost_commits, self._last_commit = True, None
+        return not standby
 
 
 def _roll_back(pooled: Any) -> None:

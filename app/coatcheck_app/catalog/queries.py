@@ -4,7 +4,7 @@ Executing through SQLAlchemy costs several times as much as SQLite's own work on
 """
 
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import BigInteger, ClauseElement, ColumnElement, Table, bindparam, case, select
@@ -15,6 +15,9 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from coatcheck.errors import UnavailableError
 from coatcheck_app.catalog.schema import identity
+
+BATCH = 256
+"""Rows in one transaction: enough to be quick, and few enough not to keep check-ins waiting."""
 
 Row = Any
 Insert = Callable[[Table], postgresql.Insert | sqlite.Insert]
@@ -140,6 +143,16 @@ def lesser(left: ColumnElement[int], right: ColumnElement[int]) -> ColumnElement
 def matching(table: Table, *names: str) -> list[ColumnElement[bool]]:
     """Each of these columns equals the parameter of its name."""
     return [table.c[name] == bindparam(name) for name in names]
+
+
+def among(column: ColumnElement[str]) -> ColumnElement[bool]:
+    """The column is one of the values that were given to `candidates`."""
+    return column.in_([bindparam(name) for name in candidates([])])
+
+
+def candidates(values: Sequence[str]) -> dict[str, str]:
+    """Up to `BATCH` values, padded so that one compiled statement takes any number."""
+    return {f"candidate_{n}": values[n] if n < len(values) else "" for n in range(BATCH)}
 
 
 def parameters(*names: str) -> dict[str, Any]:

@@ -88,8 +88,8 @@ def cached_for(session: Session, tenant: str, version: str, pipeline_id: str | N
     return [row.key for row in rows]
 
 
-def purge_expired(session: Session, limit: int) -> int:
-    return session.run(_PURGE, now=session.now, limit=limit)
+def purge_expired(session: Session, before: int, limit: int) -> int:
+    return session.run(_PURGE, now=before, limit=limit)
 
 
 def erase_some(session: Session, tenant: str, limit: int) -> int:

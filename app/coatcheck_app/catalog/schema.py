@@ -1,6 +1,6 @@
 """The catalog's tables. Times are milliseconds since 1970, by the catalog's clock."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, MetaData, Table, Text, text
 
 NEVER = 2**62
 
@@ -15,7 +15,7 @@ identity = Table(
     Column("id", Name, primary_key=True),
     Column("signing_key", LargeBinary, nullable=False),
     Column("clock_offset", BigInteger, nullable=False),  # only tests move it
-    Column("deletion_paused", Boolean, nullable=False),
+    Column("deletion_paused", Boolean, nullable=False),  # by an operator
     Column("retired", Boolean, nullable=False),  # copied to another database
 )
 
@@ -25,7 +25,21 @@ stores = Table(
     Column("id", Name, primary_key=True),
     Column("name", Name, nullable=False),
     Column("volatile", Boolean, nullable=False),
-    Column("sweep_counter", BigInteger, nullable=False),
+    Column("sweep_counter", BigInteger, nullable=False),  # dates a marker that has no token yet
+    Column("epoch", Name, nullable=False, server_default=""),  # new with each accepted restore
+    Column("pause_reason", Name, nullable=False, server_default=""),
+    Column("sweep_clock", BigInteger, nullable=False, server_default="1"),  # how long sweepers have run
+    Column("horizon", BigInteger, nullable=False, server_default="0"),
+    Column("next_horizon", BigInteger, nullable=False, server_default="0"),
+    Column("next_horizon_at", BigInteger, nullable=False, server_default="0"),  # by the sweep clock
+)
+
+# The latest tokens that this catalog made for each store's marker.
+sweep_tokens = Table(
+    "coatcheck_sweep_tokens",
+    metadata,
+    Column("store_id", Name, primary_key=True),
+    Column("token", Name, primary_key=True),
 )
 
 # A row names the payload's one blob. Without a blob it is the tombstone.
@@ -45,8 +59,16 @@ payloads = Table(
     Column("data_key_id", Name),
     Column("stored_size", BigInteger),
     Column("frames", LargeBinary),
+    Column("delete_at", BigInteger, nullable=False, server_default="0"),  # by the sweep clock, once soft-deleted
 )
-Index("coatcheck_payloads_by_end", payloads.c.store_id, payloads.c.ends_at)
+# Literal, as a planner uses a partial index only if it can see the condition.
+SOFT_DELETED, NOT_SOFT_DELETED = text("delete_at > 0"), text("delete_at = 0")
+for name, column, condition in (
+    ("coatcheck_payloads_by_end", payloads.c.ends_at, NOT_SOFT_DELETED),
+    ("coatcheck_soft_deleted_by_end", payloads.c.ends_at, SOFT_DELETED),
+    ("coatcheck_soft_deleted_by_due", payloads.c.delete_at, SOFT_DELETED),
+):
+    Index(name, payloads.c.store_id, column, sqlite_where=condition, postgresql_where=condition)
 Index("coatcheck_payloads_by_blob", payloads.c.store_id, payloads.c.blob_key)
 
 holds = Table(
@@ -59,6 +81,7 @@ holds = Table(
     Column("ends_at", BigInteger, nullable=False),  # earlier, once released
     Column("released_at", BigInteger),
     Column("locked_until", BigInteger, nullable=False),
+    Column("placed_at", BigInteger, nullable=False, server_default="0"),
     Index("coatcheck_holds_by_payload", "tenant", "digest", "ends_at"),
     Index("coatcheck_holds_by_end", "ends_at"),
 )
@@ -97,6 +120,8 @@ usage = Table(
     Column("tenant", Name, primary_key=True),
     Column("payloads", BigInteger, nullable=False),
     Column("bytes", BigInteger, nullable=False),
+    Column("soft_deleted_payloads", BigInteger, nullable=False, server_default="0"),
+    Column("soft_deleted_bytes", BigInteger, nullable=False, server_default="0"),
 )
 
 # Check-ins of bytes that the tenant already held. Apart from `usage`, so that they and new payloads share no lock.

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from io import FileIO
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from sqlalchemy import URL, NullPool, create_engine
 
 from coatcheck.durable import make_folder, sync_folder
+from coatcheck.errors import UnavailableError
 from coatcheck_app.catalog.database import Database, Work
 from coatcheck_app.catalog.queries import Session
 
@@ -94,6 +95,28 @@ class SqliteDatabase(Database):
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             yield
 
+    @contextmanager
+    def as_snapshot_of(self, source: "SqliteDatabase") -> Iterator[None]:
+        """Be a consistent copy for the length of the block, and then vanish. One process at a time may do so."""
+        with self._lock_file("snapshot") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UnavailableError(f"another backup is writing to {self._path.parent}") from None
+            self._remove()
+            try:
+                self.replace_with(source)
+                yield
+            finally:
+                self._remove()
+
+    def replace_with(self, source: "SqliteDatabase") -> None:
+        """Atomically. It copies in one step, as SQLite starts a stepwise copy again after each write to the source."""
+        self._path.touch(0o600)
+        with self.translating_errors(), closing(source._connect()) as old, closing(self._connect()) as new:
+            old.backup(new)
+        sync_folder(self._path.parent)
+
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
@@ -101,6 +124,11 @@ class SqliteDatabase(Database):
             if self._write_lock and not self._committing:
                 self._write_lock.close()
                 self._write_lock = None
+
+    def _remove(self) -> None:
+        self.close()
+        for ending in ("", "-wal", "-shm", "-journal", "-write-lock"):
+            Path(f"{self._path}{ending}").unlink(missing_ok=True)
 
     def _commit_waiting(self) -> None:
         with self._queueing:

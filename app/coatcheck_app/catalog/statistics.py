@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, case, func, select
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
-from coatcheck_app.catalog.queries import Query, Session, greater, matching, number
-from coatcheck_app.catalog.schema import NEVER, payloads
+from coatcheck_app.catalog.queries import Query, Row, Session, greater, matching, number
+from coatcheck_app.catalog.schema import NEVER, NOT_SOFT_DELETED, holds, payloads
 
 _SLICE = 20_000
 _DAY = 86_400_000
 HORIZONS = {"ended": 0, "hour": _DAY // 24, "day": _DAY, "week": 7 * _DAY, "month": 31 * _DAY}
+_AGES = {"day": _DAY, "week": 7 * _DAY, "month": 31 * _DAY, "year": 366 * _DAY}
 
 
 class Tally(NamedTuple):
     store_id: str
     ends: str
-    """The first of `HORIZONS` that it ends within, or else `later` or `never`."""
+    """The first of `HORIZONS` that it ends within, or else `later`, `never` or `soft-deleted`."""
     payloads: int
     size: int
     stored_size: int
@@ -26,7 +29,10 @@ class Tally(NamedTuple):
 
 _c = payloads.c
 _ends = case(
-    *((_c.ends_at <= number(name), name) for name in HORIZONS), (_c.ends_at < number("never"), "later"), else_="never"
+    ((_c.delete_at > 0) & (_c.ends_at <= number("ended")), "soft-deleted"),
+    *((_c.ends_at <= number(name), name) for name in HORIZONS),
+    (_c.ends_at < number("never"), "later"),
+    else_="never",
 )
 _slice = (
     select(_c.store_id, _ends.label("ends"), _c.size, _c.stored_size)
@@ -47,12 +53,36 @@ _TALLY = Query(
 )
 _overdue = (
     select(_c.ends_at)
-    .where(*matching(payloads, "store_id"), _c.ends_at <= number("now"))
+    .where(*matching(payloads, "store_id"), NOT_SOFT_DELETED, _c.ends_at <= number("now"))
     .order_by(_c.ends_at)
     .limit(number("limit"))
     .subquery()
 )
 _OVERDUE = Query(select(func.count(), func.min(_overdue.c.ends_at)))
+
+
+class _FirstSegment(FunctionElement[str]):
+    inherit_cache = True
+
+
+@compiles(_FirstSegment, "sqlite")
+def _sqlite_first_segment(*_: Any, **__: Any) -> str:
+    return "substr(name, 1, instr(name || '/', '/') - 1)"
+
+
+@compiles(_FirstSegment, "postgresql")
+def _postgresql_first_segment(*_: Any, **__: Any) -> str:
+    return "split_part(name, '/', 1)"
+
+
+_age = case(*((holds.c.placed_at > number(name), name) for name in _AGES), else_="older")
+_endless = (
+    select(_FirstSegment().label("prefix"), _age.label("age"))
+    .where(*matching(holds, "tenant"), holds.c.digest >= bindparam("low"), holds.c.digest < bindparam("high"))
+    .where(holds.c.ends_at == number("never"))
+    .subquery()
+)
+_ENDLESS = Query(select(*_endless.c, func.count()).group_by(*_endless.c))
 
 
 def slices(payload_count: int) -> Sequence[tuple[str, str]]:
@@ -65,6 +95,12 @@ def tally(session: Session, tenant: str, digests: tuple[str, str], now: int) -> 
     limits = {name: now + span for name, span in HORIZONS.items()}
     rows = session.rows(_TALLY, tenant=tenant, low=digests[0], high=digests[1], never=NEVER, **limits)
     return [Tally(store_id, ends, *map(int, sums)) for store_id, ends, *sums in rows]
+
+
+def endless_holds(session: Session, tenant: str, digests: tuple[str, str], now: int) -> list[Row]:
+    """First segment, age and count."""
+    limits = {name: now - span for name, span in _AGES.items()}
+    return session.rows(_ENDLESS, tenant=tenant, low=digests[0], high=digests[1], never=NEVER, **limits)
 
 
 def overdue(session: Session, store_id: str, limit: int) -> tuple[int, int]:

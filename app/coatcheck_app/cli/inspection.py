@@ -59,6 +59,9 @@ class Inspection:
             for part in (document["payload"], *document["payload"].get("fields", {}).values()):
                 part.pop("data", None)
             yield from ("", "What it is", *outline(document, "  "))
+        yield from self.payload_lines()
+
+    def payload_lines(self) -> Iterator[str]:
         for digest, details in self.stored.items():
             yield from ("", f"{digest} is {_fate(details)}")
             if details is not None:
@@ -90,6 +93,8 @@ def _story(details: PayloadDetails | None) -> str:
         return "this tenant never checked the payload in here, or it went so long ago that its tombstone has lapsed."
     if details.tombstone is None:
         return f"the payload is kept {phrasing.until(details.expires_at)}."
+    if until := details.tombstone.undelete_until:
+        return f"{_ending(details.tombstone)}. `coatcheck undelete` can bring it back {phrasing.until(until)}."
     return f"{_ending(details.tombstone)}."
 
 
@@ -100,6 +105,7 @@ def _ending(tombstone: Tombstone) -> str:
         "released": f"{hold} was released, and ended",
         "erased": "an admin erased it",
         "evicted": "its store evicted it, as was found",
+        "deleted": "it was deleted after the backup that the catalog was restored from, as was found",
     }[tombstone.reason]
     return f"{what} at {phrasing.instant(tombstone.gone_at)}"
 

@@ -10,8 +10,10 @@ from typing import Annotated, NamedTuple
 import typer
 
 from coatcheck.replies import KeyInfo, NewKey, Page
+from coatcheck_app.cli.confirmation import Yes, confirm
+from coatcheck_app.cli.looking import paged
 from coatcheck_app.cli.options import Config, DataDir, Json, Url, connect, existing_catalog, settings_from
-from coatcheck_app.cli.output import show
+from coatcheck_app.cli.output import outline, show
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -62,15 +64,13 @@ def create(
 def list_keys(url: Url = None, config: Config = None, data_dir: DataDir = None, as_json: Json = False) -> None:
     """List the keys, without their secrets."""
     with _keys(url, config, data_dir) as keys:
-        pages = [keys.page(cursor=None, limit=1000)]
-        while pages[-1].cursor:
-            pages.append(keys.page(cursor=pages[-1].cursor, limit=1000))
-    show([key for page in pages for key in page.items], as_json)
+        show(_all(keys), as_json)
 
 
 @app.command()
 def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="As `keys list` shows it.")],
+    yes: Yes = False,
     url: Url = None,
     config: Config = None,
     data_dir: DataDir = None,
@@ -78,4 +78,14 @@ def revoke(
 ) -> None:
     """End a key at once."""
     with _keys(url, config, data_dir) as keys:
+        confirm(yes, "Revoke it, and the URLs that it signed, for good", lambda: _describe(keys, key_id))
         show(keys.revoke(key_id), as_json)
+
+
+def _all(keys: _Keys) -> list[KeyInfo]:
+    return list(paged(partial(keys.page, cursor=None, limit=1000)))
+
+
+def _describe(keys: _Keys, key_id: str) -> str:
+    found = next((key for key in _all(keys) if key.id == key_id), None)
+    return "There is no key with that id." if found is None else "\n".join(outline(found.model_dump(mode="json"), ""))

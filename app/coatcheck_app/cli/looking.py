@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from coatcheck.errors import InvalidRequestError
-from coatcheck_app.cli.options import Json, Target, Tenant, Url, connect, is_digest, read_envelope
+from coatcheck.names import is_digest
+from coatcheck_app.cli.options import Json, Target, Tenant, Url, connect, read_envelope
 from coatcheck_app.cli.output import show, show_each, write_lines
 
 if TYPE_CHECKING:
@@ -49,10 +50,10 @@ def ls(
         raise InvalidRequestError("--limit is at least 1")
     client, size = connect(url, tenant), min(limit or 1000, 1000)
     if holds or prefix is not None:
-        rows = _paged(partial(client.list_holds, prefix=prefix, limit=size))
+        rows = paged(partial(client.list_holds, prefix=prefix, limit=size))
         show_each(islice(rows, limit), phrasing.hold_row, as_json)
     else:
-        show_each(islice(_paged(partial(client.list_payloads, limit=size)), limit), phrasing.payload_row, as_json)
+        show_each(islice(paged(partial(client.list_payloads, limit=size)), limit), phrasing.payload_row, as_json)
 
 
 @app.command()
@@ -71,7 +72,7 @@ def stats(
         write_lines(phrasing.overview(found))
 
 
-def _paged(fetch: "Callable[..., Page[Any]]") -> Iterator[Any]:
+def paged(fetch: "Callable[..., Page[Any]]") -> Iterator[Any]:
     yield from (page := fetch()).items
     while page.cursor:
         yield from (page := fetch(cursor=page.cursor)).items

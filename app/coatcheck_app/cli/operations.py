@@ -9,51 +9,49 @@ from typing import Annotated
 
 import typer
 
-from coatcheck.errors import ConfigurationError, CorruptError, UnavailableError
-from coatcheck.units import parse_duration
+from coatcheck.errors import ConfigurationError, InvalidRequestError, UnavailableError
+from coatcheck_app.cli import recovery
+from coatcheck_app.cli.confirmation import Yes, confirm
 from coatcheck_app.cli.options import Config, DataDir, Json, existing_catalog, existing_service, settings_from
 from coatcheck_app.cli.output import progress_bar, show
+from coatcheck_app.wording import count
 
 app = typer.Typer()
 app.add_typer(store := typer.Typer(no_args_is_help=True, help="Work on stores."), name="store")
 app.add_typer(db := typer.Typer(no_args_is_help=True, help="Work on the catalog."), name="db")
 app.add_typer(master_key := typer.Typer(no_args_is_help=True, help="Work on encryption at rest."), name="master-key")
+app.add_typer(recovery.app)
+db.command()(recovery.accept_restore)
 
 
 @app.command()
 def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count.")] = False,
+    pause: Annotated[bool, typer.Option("--pause", help="Stop all deletion, on every replica.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Undo --pause.")] = False,
     config: Config = None,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Delete what nothing holds, and abandoned uploads. A running service does this by itself."""
+    """Delete what is past its undelete window, and abandoned uploads. A running service does this by itself."""
+    from coatcheck_app.blobs.fencing import explain_pause
     from coatcheck_app.service import sweeping
 
-    with existing_service(config, data_dir) as service:
-        report = sweeping.preview(service) if dry_run else sweeping.sweep(service)
-    show(report, as_json)
-    if report.paused:
-        raise ConfigurationError("deletion is paused, as the catalog is older than its stores: see `db accept-restore`")
-    if report.failures:
-        raise UnavailableError(report.failures[0])
-
-
-@app.command()
-def verify(
-    read_data: Annotated[bool, typer.Option("--read-data", help="Also read and hash every blob.")] = False,
-    config: Config = None,
-    data_dir: DataDir = None,
-    as_json: Json = False,
-) -> None:
-    """Compare the catalog with the stores. Fails if a held payload is lost. Deletes nothing."""
-    from coatcheck_app.service import verifying
-
-    with existing_service(config, data_dir) as service, progress_bar("verify") as progress:
-        report = verifying.verify(service, read_data, progress)
-    show(report, as_json)
-    if report.lost:
-        raise CorruptError(f"{report.lost} payloads are missing, damaged or unreadable")
+    if dry_run + pause + resume > 1:
+        raise InvalidRequestError("give only one of --dry-run, --pause and --resume")
+    failures = []
+    if pause or resume:  # it needs no store and no master key
+        with existing_catalog(settings_from(config, data_dir)) as database:
+            sweeping.set_paused(database, pause)
+            show({"paused": (reason := explain_pause(database)) is not None}, as_json)
+    else:
+        with existing_service(config, data_dir) as service:
+            show(report := sweeping.preview(service) if dry_run else sweeping.sweep(service), as_json)
+            reason, failures = explain_pause(service.database), report.failures
+    if reason and not pause:
+        raise ConfigurationError(f"deletion is paused: {reason}")
+    if failures:
+        raise UnavailableError(failures[0])
 
 
 @store.command()
@@ -93,6 +91,7 @@ def _move_progress() -> AbstractContextManager[Callable[[int, int], None]]:
 @store.command()
 def rewrite_marker(
     name: Annotated[str, typer.Argument(help="A store's name.")],
+    yes: Yes = False,
     config: Config = None,
     data_dir: DataDir = None,
     as_json: Json = False,
@@ -100,9 +99,15 @@ def rewrite_marker(
     """Start again after a store, or its marker, is lost for good. `verify` then lists what went with it."""
     from coatcheck_app.blobs import registry
 
+    def ask(expected: int) -> None:
+        confirm(
+            yes, f"The catalog has {count(expected, 'payload')} in {name!r}. Take those that are not there for lost"
+        )
+
     settings = settings_from(config, data_dir)
     with existing_catalog(settings) as database:
-        show(registry.rewrite_marker(settings, database, name), as_json)
+        marker = registry.rewrite_marker(settings, database, name, ask)
+    show({"store_id": marker.store_id, "catalog_id": marker.catalog_id}, as_json)
 
 
 @db.command()
@@ -139,23 +144,6 @@ def reopen(config: Config = None, data_dir: DataDir = None, as_json: Json = Fals
         show({"reopened": copying.set_retired(database, False)}, as_json)
 
 
-@db.command()
-def accept_restore(
-    keep_for: Annotated[
-        str | None, typer.Option(help="Keep every payload this long. By default, the default TTL.")
-    ] = None,
-    config: Config = None,
-    data_dir: DataDir = None,
-    as_json: Json = False,
-) -> None:
-    """Resume deletion after the catalog was restored from a backup."""
-    from coatcheck_app.service import sweeping
-
-    with existing_service(config, data_dir) as service:
-        seconds = service.settings.default_ttl if keep_for is None else parse_duration(keep_for)
-        show({"extended": sweeping.accept_restore(service, seconds)}, as_json)
-
-
 @master_key.command()
 def new() -> None:
     """Print a new random master key."""
@@ -166,4 +154,4 @@ def new() -> None:
 def rotate(config: Config = None, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Wrap every tenant's data key with the current master key. No blob is rewritten."""
     with existing_service(config, data_dir) as service:
-        show({"rewrapped": service.keyring.rotate()}, as_json)
+        show({"rewrapped": service.rotate_master_key()}, as_json)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -12,6 +12,7 @@ import typer
 from coatcheck import Client, Envelope
 from coatcheck.envelope import MAX_ENVELOPE_SIZE
 from coatcheck.errors import ConfigurationError, InvalidRequestError
+from coatcheck.names import is_digest
 
 if TYPE_CHECKING:
     from coatcheck_app.catalog.database import Database
@@ -52,7 +53,7 @@ def standard_input() -> BinaryIO:
 
 
 def read_input(source: str) -> bytes:
-    with standard_input() if source == "-" else open(source, "rb") as file:
+    with nullcontext(standard_input()) if source == "-" else open(source, "rb") as file:
         return file.read(MAX_ENVELOPE_SIZE + 1)
 
 
@@ -63,10 +64,6 @@ def read_envelope(source: str) -> Envelope:
     if is_digest(source) and not os.path.exists(source):
         raise InvalidRequestError("this command takes a file with an envelope, and not a digest")
     return envelope_in(read_input(source))
-
-
-def is_digest(target: str) -> bool:
-    return target.lower().startswith("sha256:")
 
 
 def read_target(target: str) -> Envelope | str:

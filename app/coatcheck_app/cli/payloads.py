@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from coatcheck import jsontext
+from coatcheck import Client, Envelope, jsontext
 from coatcheck.errors import InvalidRequestError, LockedError
+from coatcheck_app.cli.confirmation import Yes, confirm
 from coatcheck_app.cli.options import (
     EnvelopeFile,
     Json,
@@ -99,21 +100,45 @@ def sign(
 def erase(
     target: Annotated[str | None, typer.Argument(metavar="[ENVELOPE_FILE|DIGEST]")] = None,
     whole_tenant: Annotated[str | None, typer.Option(metavar="TENANT", help="Erase all of its payloads.")] = None,
+    yes: Yes = False,
     tenant: Tenant = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Delete a payload, or a tenant's, now and for good. Fails if a locked hold keeps any."""
+    """Delete a message's payloads, or a tenant's, now and for good. Fails if a locked hold keeps any."""
     client = connect(url, tenant)
     if target is not None and whole_tenant is None:
-        erased = client.erase(read_target(target))
+        payload = read_target(target)
+        confirm(yes, "Erase for good, with no undelete", lambda: _describe_payloads(client, payload))
+        erased = client.erase(payload)
     elif whole_tenant is not None and target is None and tenant in (None, whole_tenant):
+        confirm(
+            yes,
+            f"Erase tenant {whole_tenant!r} for good, with no undelete",
+            lambda: _describe_tenant(url, whole_tenant),
+        )
         erased = client.erase_tenant(whole_tenant)
     else:
         raise InvalidRequestError("give either a payload, or --whole-tenant and no other tenant")
     show(erased, as_json)
     if erased.locked:
         raise LockedError(f"{erased.locked} payloads stay, under locked holds")
+
+
+def _describe_payloads(client: Client, target: Envelope | str) -> str:
+    from coatcheck_app.cli import inspection
+
+    if isinstance(target, str):
+        return "\n".join(inspection.of_digest(client, target).payload_lines()).strip()
+    with client.context(tenant=target.tenant):
+        return "\n".join(inspection.of_envelope(client, target).payload_lines()).strip()
+
+
+def _describe_tenant(url: str | None, tenant: str) -> str:
+    from coatcheck_app.cli.phrasing import amount
+
+    stats = connect(url, tenant).stats()
+    return f"Tenant {tenant!r} has {amount(stats)}, and in the undelete window {amount(stats.undelete_window)}."
 
 
 def _json_option(name: str, text: str | None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from coatcheck.replies import Amount, Hold, PayloadSummary, Stats
-from coatcheck_app.wording import count, size
+from coatcheck_app.wording import age, count, size
 
 _HORIZONS = {"hour": "within an hour", "day": "within a day", "week": "within a week", "month": "within a month"}
 
@@ -32,18 +32,23 @@ def payload_row(payload: PayloadSummary) -> str:
 
 def overview(stats: Stats) -> Iterator[str]:
     if stats.deletion_paused:
-        yield "Deletion is paused, as the catalog was restored: see `coatcheck db accept-restore`."
-    yield f"Stored: {_amount(stats)}, which take {size(stats.stored_bytes)}"
+        yield f"Deletion is paused: {stats.pause_reason}."
+    for heading, stored in (("Stored", stats), ("In the undelete window", stats.undelete_window)):
+        yield f"{heading}: {amount(stored)}, which take {size(stored.stored_bytes)}"
     yield f"Saved by deduplication: {size(stats.saved_by_deduplication)}, in {count(stats.duplicates, 'check-in')}"
     yield f"Saved by compression: {size(stats.saved_by_compression)}"
-    yield f"Waiting for the sweeper: {_amount(stats.backlog)}"
+    yield f"Waiting for the sweeper: {amount(stats.backlog)}"
     yield from _table("Tenant", [(each.tenant, each) for each in stats.tenants])
     yield from _table("Store", [(each.store, each) for each in stats.stores])
     yield from _table("Expires", [(_HORIZONS.get(each.within, each.within), each) for each in stats.expiring])
+    if stats.endless_holds:
+        yield from ("", f"Holds with no end: {stats.endless_hold_count:,}")
+        for each in stats.endless_holds:
+            yield f"{each.holds:>11,}  {age(each.age):20}  {each.tenant}  {each.prefix}"
 
 
-def _amount(amount: Amount) -> str:
-    return f"{count(amount.payloads, 'payload')}, {size(amount.bytes)}"
+def amount(stored: Amount) -> str:
+    return f"{count(stored.payloads, 'payload')}, {size(stored.bytes)}"
 
 
 def _table(heading: str, rows: Sequence[tuple[str, Amount]]) -> Iterator[str]:

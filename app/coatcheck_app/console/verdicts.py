@@ -14,6 +14,7 @@ _ENDINGS = {
     "released": "It was released, and went",
     "erased": "An admin erased it",
     "evicted": "Its store, a cache, lost it",
+    "deleted": "A restore found it deleted",
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -15,9 +16,9 @@ from coatcheck.errors import (
 )
 from coatcheck.holding import Holding
 from coatcheck.units import GIB
+from coatcheck_app.blobs.trailers import CheckIn
 from coatcheck_app.blobs.writing import BlobWriter
 from coatcheck_app.catalog import holds, payloads, usage
-from coatcheck_app.catalog.holds import HoldKey
 from coatcheck_app.catalog.payloads import Blob, Payload
 from coatcheck_app.catalog.queries import Session
 from coatcheck_app.service import holding as holdings
@@ -44,6 +45,7 @@ class Upload:
         """`size` and `digest` are what the sender says is coming."""
         self._service, self._tenant, self._holding, self._now = service, tenant, holding, now
         self._stated_size, self._stated_digest = size, digest
+        self._began = time.monotonic()
         self._hash, self._size = hashlib.sha256(), 0
         self._new: BlobWriter | None = None
         self._committed = False
@@ -94,14 +96,16 @@ class Upload:
         return None
 
     def _commit(self, new: BlobWriter, last_chunk: bytes, digest: str) -> Payload:
-        service, blob = self._service, new.finish(last_chunk)
+        service, now = self._service, times.after(self._now, time.monotonic() - self._began)
+        described = CheckIn(self._tenant, digest, self._size, now, holdings.terms(service, self._holding, now))
+        blob = new.finish(last_chunk, described)
         try:
             payload = service.database.write(partial(self._record, new, blob, digest))
         except OutgrownError as outgrown:  # an earlier check-in of these bytes holds them for longer
             site = service.sites.place(self._tenant, self._size, outgrown.payloads[0].remaining).site
             self._new = lasting = service.new_blob(site, self._tenant, self._size, self._now)
             try:
-                blob = moving.copy_into(service, lasting, service.reader(blob, use_cache=False).frames(), digest)
+                blob = moving.copy_into(service, lasting, service.reader(blob, use_cache=False).frames(), described)
                 payload = service.database.write(partial(self._record, lasting, blob, digest))
             except (OutgrownError, *reading.BAD_BLOB):
                 raise UnavailableError("the payload keeps changing stores: send it again") from None
@@ -111,26 +115,14 @@ class Upload:
         return payload
 
     def _record(self, new: BlobWriter, blob: Blob, digest: str, session: Session) -> Payload:
-        service, tenant, holding, now = self._service, self._tenant, self._holding, session.now
-        new.end_lease(session)
-        until, last_hold = times.after(now, holdings.lifetime(service, holding)), max(holding.names, default=None)
-        payload = Payload(
-            tenant, digest, self._size, now, 0 if last_hold else until, until, "expired", last_hold, blob, now
-        )
-        earlier = None
-        while not payloads.insert(session, payload):
+        service, tenant, holding = self._service, self._tenant, self._holding
+        new.end_lease(session, digest)
+        terms, earlier = holdings.terms(service, holding, session.now), None
+        while not (payload := holds.insert_payload(session, tenant, digest, self._size, blob, terms)):
             if earlier := payloads.lock(session, tenant, digest):  # or else its tombstone has just lapsed
+                (payload,) = holdings.place(service, session, [payloads.replace_blob(session, earlier, blob)], holding)
                 break
-        if earlier is None:
-            holds.place(session, tenant, (HoldKey(name, digest) for name in holding.names), until, holding.locked)
-        else:
-            (payload,) = holdings.place(
-                service, session, [payloads.replace_blob(session, _revived(earlier), blob)], holding
-            )
-        if earlier is None or earlier.blob is None:
-            usage.add(session, tenant, 1, self._size, service.settings.quota_of(tenant))
-        elif earlier.held:
-            usage.add_duplicate(session, tenant, self._size)
+        _count(service, session, payload, earlier)
         return payload
 
     def _blob(self, size: int | None) -> BlobWriter:
@@ -170,11 +162,19 @@ def _hold_verified(service: Service, verified: Payload, holding: Holding, sessio
     current = payloads.lock(session, verified.tenant, verified.digest)
     if not (current and current.blob and verified.blob) or current.blob.blob_key != verified.blob.blob_key:
         return None
-    (held,) = holdings.place(service, session, [_revived(current)], holding)
-    if current.held:
-        usage.add_duplicate(session, held.tenant, held.size)
+    (held,) = holdings.place(service, session, [current], holding)
+    _count(service, session, held, current)
     return held
 
 
-def _revived(payload: Payload) -> Payload:
-    return payload if payload.held else payload._replace(created_at=payload.seen_at)
+def _count(service: Service, session: Session, payload: Payload, earlier: Payload | None) -> None:
+    """Count a check-in as a duplicate, or towards the quota."""
+    tenant, size = payload.tenant, payload.size
+    if earlier is None or earlier.blob is None:
+        usage.add(session, tenant, usage.Counts(1, size))
+    elif earlier.held:
+        usage.add_duplicate(session, tenant, size)
+        return
+    elif not earlier.delete_at:
+        return
+    usage.check_quota(session, tenant, size, service.settings.quota_of(tenant))

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Self
 
 from coatcheck.errors import CoatcheckError
+from coatcheck_app.blobs.fencing import Fence
 from coatcheck_app.blobs.keyring import Keyring
 from coatcheck_app.blobs.leases import Leases
 from coatcheck_app.blobs.reading import BlobReader
@@ -15,9 +16,6 @@ from coatcheck_app.catalog import identity
 from coatcheck_app.catalog.payloads import Blob
 from coatcheck_app.catalog.urls import open_database
 from coatcheck_app.settings import Settings
-
-BATCH = 256
-"""Rows in one transaction: enough to be quick, and few enough not to keep check-ins waiting."""
 
 
 class Service:
@@ -33,15 +31,25 @@ class Service:
             self.keyring.check()
             self.sites = Registry(settings, self.database)
             opened.callback(self.sites.close)
+            interval = settings.marker_check_interval
+            self.fences = {site.id: Fence(self.database, site, self.keyring, interval) for site in self.sites}
             self._threads = opened.enter_context(ThreadPoolExecutor(32, "blobs"))
             self.leases = Leases(self.database, settings.upload_lease)
             self._opened = opened.pop_all()
 
     def new_blob(self, site: Site, tenant: str, size: int | None, now: int) -> BlobWriter:
-        return BlobWriter(self.database, self.leases, self.keyring, self._threads, site, tenant, size, now)
+        fence = self.fences[site.id]
+        return BlobWriter(self.database, self.leases, self.keyring, self._threads, site, fence, tenant, size, now)
 
     def reader(self, blob: Blob, use_cache: bool) -> BlobReader:
         return BlobReader(self.sites.get(blob.store_id), blob, self.keyring, self._threads, use_cache)
+
+    def rotate_master_key(self) -> int:
+        """Rewrap the data keys in the catalog, and the trailer keys in the markers."""
+        rewrapped = self.keyring.rotate()
+        for fence in self.fences.values():
+            fence.publish_trailer_keys(again=True)
+        return rewrapped
 
     def close(self) -> None:
         with self._opened, suppress(CoatcheckError):

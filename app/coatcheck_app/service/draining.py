@@ -11,6 +11,7 @@ from coatcheck.errors import (
     UnavailableError,
     UnknownPayloadError,
 )
+from coatcheck_app.blobs.fencing import explain_pause
 from coatcheck_app.blobs.sites import Site
 from coatcheck_app.catalog import payloads
 from coatcheck_app.catalog.payloads import Blob, Payload
@@ -52,13 +53,13 @@ def drain(service: Service, source: Site, target: Site, progress: Progress) -> D
             report.failures.append(f"tenant {payload.tenant!r}: the payload {payload.digest} is unreadable")
         return False
 
-    for payload, _, moved in walk(service, source, last_key, move):
+    for payload, _, moved in walk(service.database, source, last_key, move):
         report.moved += moved
         report.bytes += moved * payload.size
         progress(min(done := done + payload.size, total), total)
-    swept = sweeping.sweep(service)  # deletes the old copies, and what had expired
+    swept = sweeping.sweep(service)  # deletes the old copies
     report.failures += swept.failures
     if swept.paused:
-        report.failures.append("deletion is paused, so the old copies stay: see `coatcheck db accept-restore`")
+        report.failures.append(f"the old copies stay, since deletion is paused: {explain_pause(service.database)}")
     report.remaining = service.database.read(extent)[0]
     return report

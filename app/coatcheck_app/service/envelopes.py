@@ -1,6 +1,6 @@
 """Calls that take or make a whole envelope, by the SDK's own logic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from coatcheck.client.transport import run_blocking
@@ -14,21 +14,24 @@ from coatcheck.values.codecs import Codecs
 from coatcheck.values.content import Content, refusing_bad_json
 from coatcheck.values.resolving import Resolver
 from coatcheck.values.wrapping import Layout, wrap_value
+from coatcheck_app.catalog.payloads import Payload
 from coatcheck_app.service import capacity, checking_in, reading
 from coatcheck_app.service import holding as holdings
 from coatcheck_app.service.core import Service
 
 
 def content(service: Service, tenant: str, envelope: Envelope, field: Tokens) -> RefPayload | Content:
-    return run_blocking(_resolver(service, tenant).content(envelope.payload, field))
+    return run_blocking(_resolver(service, tenant, reading.find_held).content(envelope.payload, field))
 
 
 def references(
     service: Service, tenant: str, envelopes: Sequence[Envelope], missing_ok: bool = False
 ) -> dict[str, int]:
+    """Each digest with its size. Stored envelopes are followed in the undelete window too."""
     sizes: dict[str, int] = {}
     for envelope in envelopes:
-        for reference in run_blocking(_resolver(service, tenant).references(envelope.payload, missing_ok)):
+        resolver = _resolver(service, tenant, reading.find_kept)
+        for reference in run_blocking(resolver.references(envelope.payload, missing_ok)):
             if sizes.setdefault(reference.digest, reference.size) != reference.size:
                 raise DigestMismatchError(f"{reference.digest} is given two different sizes")
     return sizes
@@ -49,9 +52,9 @@ def wrap(
         return run_blocking(wrap_value(value, control, routing, holding, layout, Codecs(), depot))
 
 
-def _resolver(service: Service, tenant: str) -> Resolver:
+def _resolver(service: Service, tenant: str, find: Callable[[Service, str, str, int], Payload]) -> Resolver:
     async def fetch(wanted: Sequence[RefPayload]) -> list[bytes]:
-        found = [reading.find_held(service, tenant, each.digest, each.size) for each in wanted]
+        found = [find(service, tenant, each.digest, each.size) for each in wanted]
         capacity.will_buffer(sum(payload.size for payload in found))
         return [b"".join(reading.read(service, payload, 0, payload.size)) for payload in found]
 

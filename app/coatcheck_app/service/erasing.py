@@ -5,23 +5,30 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
+import structlog
+
 from coatcheck.errors import CoatcheckError, LockedError
 from coatcheck.replies import Erased
-from coatcheck_app.blobs import markers
 from coatcheck_app.blobs.deleting import delete_claimed
+from coatcheck_app.blobs.fencing import explain_pause
 from coatcheck_app.catalog import holds, loose_keys, payloads, records
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.catalog.queries import Session
+from coatcheck_app.catalog.queries import BATCH, Session
 from coatcheck_app.service import audit, reading
-from coatcheck_app.service.core import BATCH, Service
+from coatcheck_app.service.core import Service
+from coatcheck_app.service.walking import in_batches
+
+log = structlog.get_logger()
 
 
-def erase(service: Service, tenant: str, digest: str) -> Erased:
-    with audit.recording("erase", tenant=tenant, digest=digest) as facts:
-        if (payload := reading.find(service, tenant, digest)) is None:
-            reading.require_held(payload, tenant, digest)
-        if (outcome := _erase(service, tenant, [digest])).locked:
-            raise LockedError(f"the payload {digest} is under a locked hold")
+def erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:
+    """One payload, or all of a message's. Fails if none is known, or if locked holds keep all that there is."""
+    named = {"digest": digests[0]} if len(digests) == 1 else {"digests": sorted(digests)}
+    with audit.recording("erase", None, tenant=tenant, **named) as facts:
+        if not any(reading.find(service, tenant, digest) for digest in digests):
+            raise reading.unknown(tenant, digests[0])
+        if (outcome := _erase(service, tenant, sorted(digests))).locked == len(digests):
+            raise LockedError(f"the payload {digests[0]} is under a locked hold")
         facts.update(erased=outcome.erased)
     return outcome
 
@@ -36,9 +43,7 @@ def _erase_all(service: Service, tenant: str) -> Erased:
     while service.database.write(partial(records.erase_some, tenant=tenant, limit=BATCH)):
         pass
     erased, locked, after = 0, 0, ""
-    while page := service.database.read(
-        partial(payloads.page_of_tenant, tenant=tenant, after=after, limit=BATCH, only_held=False)
-    ):
+    while page := service.database.read(partial(payloads.page_of_tenant, tenant=tenant, after=after, limit=BATCH)):
         outcome = _erase(service, tenant, [payload.digest for payload in page])
         erased, locked, after = erased + outcome.erased, locked + outcome.locked, page[-1].digest
     return Erased(erased=erased, locked=locked)
@@ -49,15 +54,20 @@ def _erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:
         found = (payloads.lock(session, tenant, digest) for digest in digests)
         stored = [payload for payload in found if payload is not None and payload.blob is not None]
         doomed = [payload for payload in stored if holds.locked_name(session, payload) is None]
-        holds.end_now(session, doomed, "erased")
+        payloads.end_now(session, doomed, "erased")
+        payloads.bury(session, doomed)
         return doomed, len(stored) - len(doomed)
 
     doomed, locked = service.database.write(doom)
-    keys: dict[str, dict[str, str]] = defaultdict(dict)
+    by_store: dict[str, list[str]] = defaultdict(list)
     for blob in filter(None, (payload.blob for payload in doomed)):
-        keys[blob.store_id][blob.blob_key] = loose_keys.DOOMED
-    for store_id, claimed in keys.items():
+        by_store[blob.store_id].append(blob.blob_key)
+    for store_id, keys in by_store.items():
         with suppress(CoatcheckError):  # the keys are queued, so the sweeper finishes what fails here
-            if markers.advance(service.database, site := service.sites.get(store_id)):
-                delete_claimed(service.database, site, claimed)
+            site = service.sites.get(store_id)
+            if service.fences[store_id].wait_for_permission():
+                for batch in in_batches(keys):
+                    delete_claimed(service.database, site, dict.fromkeys(batch, loose_keys.DOOMED))
+            else:
+                log.warning(f"erased bytes stay for now, since deletion is paused: {explain_pause(service.database)}")
     return Erased(erased=len(doomed), locked=locked)

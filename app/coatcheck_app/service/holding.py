@@ -10,11 +10,11 @@ from coatcheck.holding import Holding
 from coatcheck.names import check_hold_name, check_hold_prefix
 from coatcheck.replies import Released
 from coatcheck_app.catalog import holds, payloads
-from coatcheck_app.catalog.holds import HoldKey, NameRange
+from coatcheck_app.catalog.holds import HoldKey, NameRange, Term
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.catalog.queries import Session
-from coatcheck_app.service import audit, moving, reading, times
-from coatcheck_app.service.core import BATCH, Service
+from coatcheck_app.catalog.queries import BATCH, Session
+from coatcheck_app.service import audit, moving, reading, times, undelete_window
+from coatcheck_app.service.core import Service
 
 T = TypeVar("T")
 References = Mapping[str, int | None]
@@ -34,29 +34,42 @@ class OutgrownError(Exception):
 def hold(service: Service, tenant: str, references: References, holding: Holding) -> list[Payload]:
     """Hold all of the payloads, or none."""
     return write_moving_outgrown(
-        service, lambda session: place(service, session, lock_held(session, tenant, references), holding)
+        service, lambda session: place(service, session, lock_holdable(service, session, tenant, references), holding)
     )
 
 
-def lock_held(session: Session, tenant: str, references: References) -> list[Payload]:
+def lock_holdable(service: Service, session: Session, tenant: str, references: References) -> list[Payload]:
     return [
-        reading.require_held(payloads.lock(session, tenant, digest), tenant, digest, references[digest])
+        require_holdable(service, session, reading.lock_kept(service, session, tenant, digest, references[digest]))
         for digest in sorted(references)
     ]
 
 
+def require_holdable(service: Service, session: Session, kept: Payload) -> Payload:
+    """A hold brings back a payload that expired. A release was somebody's decision, which only `undelete` undoes."""
+    if not kept.held and kept.end_reason != "expired":
+        raise reading.gone(service, session, kept)
+    return kept
+
+
 def place(service: Service, session: Session, locked: Sequence[Payload], holding: Holding) -> list[Payload]:
-    until = times.after(session.now, lifetime(service, holding))
-    if not holding.names:
-        locked = [payload._replace(ttl_ends_at=max(payload.ttl_ends_at, until)) for payload in locked]
-    elif locked:
-        keys = (HoldKey(name, payload.digest) for payload in locked for name in holding.names)
-        holds.place(session, locked[0].tenant, keys, until, holding.locked)
-    return _settle_within_stores(service, session, locked)
+    return settle_within_stores(service, session, holds.place(session, locked, terms(service, holding, session.now)))
+
+
+def terms(service: Service, holding: Holding, now: int) -> list[Term]:
+    ends = ((name, times.after(now, _lifetime_of(service, holding, name))) for name in holding.names or [""])
+    return [Term(name, until, until if holding.locked else 0) for name, until in ends]
 
 
 def lifetime(service: Service, holding: Holding) -> float:
-    return holding.ttl or service.settings.default_ttl
+    """Of the longest of the holds."""
+    return max(_lifetime_of(service, holding, name) for name in holding.names or [""])
+
+
+def _lifetime_of(service: Service, holding: Holding, name: str) -> float:
+    # A message can be lost, and then no consumer releases it, so those holds end as the TTL hold does.
+    is_lasting = name and not holding.is_of_consumer(name)
+    return holding.ttl or (service.settings.default_hold_ttl if is_lasting else service.settings.default_ttl)
 
 
 def write_moving_outgrown(service: Service, work: Callable[[Session], T]) -> T:
@@ -89,7 +102,7 @@ def release(service: Service, tenant: str, digests: Iterable[str], names: Sequen
 def release_matching(service: Service, tenant: str, names: Sequence[NameRange]) -> Released:
     patterns = [each.low + "*" if each.low.endswith("/") else each.low for each in names]
     with audit.recording("release", tenant=tenant, holds=patterns, released=0, locked=0) as facts:
-        for keys in _batches(service, tenant, names):
+        for keys in batches(service, tenant, names):
             outcome = service.database.write(partial(release_keys, service, tenant=tenant, keys=keys))
             facts["released"] += outcome.released
             facts["locked"] += outcome.locked
@@ -97,18 +110,21 @@ def release_matching(service: Service, tenant: str, names: Sequence[NameRange]) 
 
 
 def renew_matching(service: Service, tenant: str, names: Sequence[NameRange], ttl: float) -> int:
-    """A damaged payload cannot move to a store that keeps it longer. That is raised once the others are renewed."""
+    """Live holds, and those that ran out within the undelete window.
+
+    A damaged payload cannot move to a store that keeps it longer. That is raised once the others are renewed.
+    """
+    ends_after = -1 if service.settings.undelete_window else None
 
     def renew(session: Session, keys: list[HoldKey]) -> int:
-        held = _lock_those_held(session, tenant, keys)
-        renewed = holds.renew(
-            session, tenant, [key for key in keys if key.digest in held], times.after(session.now, ttl)
-        )
-        _settle_within_stores(service, session, held.values())
+        kept = lock_those_kept(service, session, tenant, (key.digest for key in keys))
+        chosen = [key for key in keys if key.digest in kept]
+        renewed = holds.renew(session, tenant, chosen, times.after(session.now, ttl), ends_after or session.now)
+        settle_within_stores(service, session, kept.values())
         return renewed
 
     renewed, damaged = 0, set[str]()
-    for batch in _batches(service, tenant, names):
+    for batch in batches(service, tenant, names, ends_after):
         while keys := [key for key in batch if key.digest not in damaged]:
             try:
                 renewed += write_moving_outgrown(service, partial(renew, keys=keys))
@@ -127,7 +143,8 @@ def renew_matching(service: Service, tenant: str, names: Sequence[NameRange], tt
 
 
 def release_keys(service: Service, session: Session, tenant: str, keys: Sequence[HoldKey]) -> Released:
-    held = _lock_those_held(session, tenant, keys)
+    kept = lock_those_kept(service, session, tenant, (key.digest for key in keys))
+    held = {digest: payload for digest, payload in kept.items() if payload.held}
     grace = times.milliseconds(service.settings.release_grace)
     released, locked = holds.release(session, tenant, [key for key in keys if key.digest in held], grace)
     holds.settle(session, held.values())
@@ -145,19 +162,22 @@ def matching(name: str | None, prefix: str | None, required: bool = True) -> lis
     return _EVERY_NAME
 
 
-def _batches(service: Service, tenant: str, names: Sequence[NameRange]) -> Iterator[list[HoldKey]]:
-    after = None
-    while rows := service.database.read(partial(holds.page, tenant=tenant, ranges=names, after=after, limit=BATCH)):
+def batches(
+    service: Service, tenant: str, names: Sequence[NameRange], ends_after: int | None = None
+) -> Iterator[list[HoldKey]]:
+    """By default, of live holds."""
+    page, after = partial(holds.page, tenant=tenant, ranges=names, limit=BATCH, ends_after=ends_after), None
+    while rows := service.database.read(partial(page, after=after)):
         yield (keys := [HoldKey(row.name, row.digest) for row in rows])
         after = keys[-1]
 
 
-def _lock_those_held(session: Session, tenant: str, keys: Iterable[HoldKey]) -> dict[str, Payload]:
-    found = (payloads.lock(session, tenant, digest) for digest in sorted({key.digest for key in keys}))
-    return {payload.digest: payload for payload in found if payload is not None and payload.held}
+def lock_those_kept(service: Service, session: Session, tenant: str, digests: Iterable[str]) -> dict[str, Payload]:
+    found = filter(None, (payloads.lock(session, tenant, digest) for digest in sorted(set(digests))))
+    return {payload.digest: payload for payload in found if undelete_window.is_kept(service.settings, payload)}
 
 
-def _settle_within_stores(service: Service, session: Session, changed: Iterable[Payload]) -> list[Payload]:
+def settle_within_stores(service: Service, session: Session, changed: Iterable[Payload]) -> list[Payload]:
     def fits(payload: Payload) -> bool:
         return payload.blob is None or service.sites.get(payload.blob.store_id).keeps_for(payload.remaining)
 

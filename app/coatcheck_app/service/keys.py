@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
+import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from coatcheck.durable import make_folder, replacing
@@ -23,6 +24,7 @@ from coatcheck_app.service import audit, times
 from coatcheck_app.service.access import Caller, authenticate, hash_secret
 from coatcheck_app.settings import Settings
 
+log = structlog.get_logger()
 _GENERATED_ADMIN, _CONFIGURED_ADMIN = "admin", "configured-admin"
 _ALL_SCOPES: list[Scope] = list(get_args(Scope))
 
@@ -112,10 +114,19 @@ def _put_admin(database: Database, key_id: str, secret: str) -> None:
     """The caller has the catalog exclusively."""
     hashed = hash_secret(secret)
     known, now = database.read(lambda session: api_keys.by_secret(session, hashed))
-    if known is None:  # a revoked one stays revoked
-        key = ApiKey(key_id, hashed, None, ["*"], _ALL_SCOPES, "default", now, None)
+    key = ApiKey(key_id, hashed, None, ["*"], _ALL_SCOPES, "default", now, None)
+
+    def replace_former(session: Session) -> None:
+        former, _ = api_keys.by_id(session, key_id)
+        api_keys.put(session, key)
+        if former and former.revoked_at:  # remembered, in case old settings come back
+            api_keys.put(session, former._replace(id=f"{key_id}-{secrets.token_hex(4)}"))
+
+    if known is None:
         with audit.recording("create-key", key=key_id, tenants=key.tenants, scopes=key.scopes):
-            database.write(lambda session: api_keys.put(session, key))
+            database.write(replace_former)
+    elif known.revoked_at is not None:
+        log.warning("the configured admin key has been revoked, and stays so: set another", key=known.id)
 
 
 def _may_manage(caller: Caller | None, key: ApiKey) -> bool:

@@ -11,20 +11,26 @@ from coatcheck_app.catalog import holds, identity, payloads, usage
 from coatcheck_app.catalog.holds import HoldKey, NameRange
 from coatcheck_app.catalog.payloads import Payload
 from coatcheck_app.catalog.queries import Row
-from coatcheck_app.service import reading, times
+from coatcheck_app.service import reading, times, undelete_window
 from coatcheck_app.service.core import Service
 
 _HOLDS_IN_DETAILS = 100
 
 
 def details(service: Service, tenant: str, digest: str) -> PayloadDetails:
-    payload = reading.find(service, tenant, digest) or reading.require_held(None, tenant, digest)
+    payload = reading.find(service, tenant, digest)
+    if payload is None:
+        raise reading.unknown(tenant, digest)
     rows = service.database.read(partial(holds.live_on, payload=payload, limit=_HOLDS_IN_DETAILS + 1))
     store_names = {row.id: row.name for row in service.database.read(identity.known_stores)}
     tombstone = None
     if not payload.held:
+        until = service.database.read(partial(undelete_window.earliest_end, service.settings, payload=payload))
         tombstone = Tombstone(
-            gone_at=times.instant(payload.ends_at), reason=payload.end_reason, last_hold=payload.last_hold
+            gone_at=times.instant(payload.ends_at),
+            reason=payload.end_reason,
+            last_hold=payload.last_hold,
+            undelete_until=None if until is None else times.instant(until),
         )
     return PayloadDetails(
         **_summary(payload).model_dump(),
@@ -32,7 +38,7 @@ def details(service: Service, tenant: str, digest: str) -> PayloadDetails:
         store=store_names.get(payload.blob.store_id) if payload.blob else None,
         stored_size=payload.blob.stored_size if payload.blob else None,
         ttl_expires_at=times.instant(payload.ttl_ends_at) if payload.ttl_ends_at > payload.seen_at else None,
-        holds=sorted(map(_hold, rows[:_HOLDS_IN_DETAILS]), key=lambda hold: hold.name),
+        holds=sorted((_hold(row, payload.seen_at) for row in rows[:_HOLDS_IN_DETAILS]), key=lambda hold: hold.name),
         more_holds=len(rows) > _HOLDS_IN_DETAILS,
         tombstone=tombstone,
     )
@@ -41,7 +47,7 @@ def details(service: Service, tenant: str, digest: str) -> PayloadDetails:
 def page_of_payloads(service: Service, tenant: str, cursor: str | None, limit: int) -> Page[PayloadSummary]:
     after = "" if cursor is None else _position(cursor).digest
     found = service.database.read(
-        partial(payloads.page_of_tenant, tenant=tenant, after=after, limit=limit + 1, only_held=True)
+        lambda session: payloads.page_of_tenant(session, tenant, after, limit + 1, ends_after=session.now)
     )
     following = _cursor(HoldKey("-", found[limit - 1].digest)) if len(found) > limit else None
     return Page[PayloadSummary](items=list(map(_summary, found[:limit])), cursor=following)
@@ -51,13 +57,15 @@ def page_of_holds(
     service: Service, tenant: str, names: Sequence[NameRange], cursor: str | None, limit: int
 ) -> Page[Hold]:
     after = None if cursor is None else _position(cursor)
-    rows = service.database.read(partial(holds.page, tenant=tenant, ranges=names, after=after, limit=limit + 1))
+    rows, now = service.database.read(
+        lambda session: (holds.page(session, tenant, names, after, limit + 1), session.now)
+    )
     following = _cursor(HoldKey(rows[limit - 1].name, rows[limit - 1].digest)) if len(rows) > limit else None
-    return Page[Hold](items=list(map(_hold, rows[:limit])), cursor=following)
+    return Page[Hold](items=[_hold(row, now) for row in rows[:limit]], cursor=following)
 
 
 def usage_of(service: Service, tenant: str) -> Usage:
-    count, size = service.database.read(partial(usage.read, tenant=tenant))
+    count, size, *_ = service.database.read(partial(usage.read, tenant=tenant))
     return Usage(tenant=tenant, payloads=count, bytes=size, quota=service.settings.quota_of(tenant))
 
 
@@ -70,13 +78,13 @@ def _summary(payload: Payload) -> PayloadSummary:
     )
 
 
-def _hold(row: Row) -> Hold:
+def _hold(row: Row, now: int) -> Hold:
     return Hold(
         name=row.name,
         digest=row.digest,
         expires_at=times.expiry(row.ends_at),
         released_at=None if row.released_at is None else times.instant(row.released_at),
-        locked_until=times.instant(row.locked_until) if row.locked_until else None,
+        locked_until=times.instant(row.locked_until) if row.locked_until > now else None,
     )
 
 

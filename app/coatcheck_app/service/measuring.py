@@ -4,7 +4,7 @@ from functools import partial
 
 from coatcheck.errors import CoatcheckError
 from coatcheck_app import metrics
-from coatcheck_app.catalog import identity, statistics, usage
+from coatcheck_app.catalog import fences, statistics, usage
 from coatcheck_app.service.core import Service
 from coatcheck_app.service.sweeping import SweepReport
 
@@ -24,14 +24,16 @@ def declare(service: Service) -> None:
 def measure_catalog(service: Service) -> None:
     read = service.database.read
     try:
-        count, size = read(usage.total)
+        stored = read(usage.total)
         overdue = [read(partial(statistics.overdue, store_id=site.id, limit=_MOST_COUNTED)) for site in service.sites]
-        paused = read(identity.read).deletion_paused
+        paused = read(fences.pause_reason)
     except CoatcheckError:
         metrics.CATALOG_UP.set(0)
         raise
-    metrics.STORED.set(count)
-    metrics.STORED_BYTES.set(size)
+    metrics.STORED.set(stored.payloads)
+    metrics.STORED_BYTES.set(stored.bytes)
+    metrics.IN_WINDOW.set(stored.soft_deleted_payloads)
+    metrics.IN_WINDOW_BYTES.set(stored.soft_deleted_bytes)
     metrics.BACKLOG.set(sum(waiting for waiting, _ in overdue))
     metrics.BACKLOG_AGE.set(max(wait for _, wait in overdue) / 1000)
     metrics.DELETION_PAUSED.set(bool(paused))

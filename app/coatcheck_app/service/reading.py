@@ -1,6 +1,6 @@
 """Serving a payload's bytes: only while it is held, and only those that pass their checksum."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from functools import partial
 
@@ -8,14 +8,13 @@ import structlog
 
 from coatcheck.errors import CorruptError, DigestMismatchError, GoneError, UnavailableError, UnknownPayloadError
 from coatcheck_app import metrics
-from coatcheck_app.blobs import markers
+from coatcheck_app.blobs import markers, trailers
 from coatcheck_app.blobs.frames import FRAME_SIZE, DamagedFrameError
-from coatcheck_app.blobs.sites import Site
-from coatcheck_app.catalog import holds, payloads
+from coatcheck_app.catalog import payloads
 from coatcheck_app.catalog.payloads import Blob, Payload
 from coatcheck_app.catalog.queries import Session
-from coatcheck_app.service import times
-from coatcheck_app.service.core import BATCH, Service
+from coatcheck_app.service import times, undelete_window
+from coatcheck_app.service.core import Service
 from coatcheck_stores import BlobMissingError
 
 log = structlog.get_logger()
@@ -28,19 +27,48 @@ def find(service: Service, tenant: str, digest: str) -> Payload | None:
 
 
 def find_held(service: Service, tenant: str, digest: str, size: int | None = None) -> Payload:
-    return require_held(find(service, tenant, digest), tenant, digest, size)
+    return _find_if(service, tenant, digest, size, lambda payload: payload.held)
 
 
-def require_held(payload: Payload | None, tenant: str, digest: str, size: int | None = None) -> Payload:
-    if payload is None:
-        raise UnknownPayloadError(f"tenant {tenant!r} has no payload {digest}", digest=digest)
-    if not payload.held:
-        reason, gone_at = payload.end_reason, times.written(payload.ends_at)
-        raise GoneError(
-            f"the payload {digest} is gone: {reason} at {gone_at}", digest=digest, reason=reason, gone_at=gone_at
-        )
+def find_kept(service: Service, tenant: str, digest: str, size: int | None = None) -> Payload:
+    """Also one in the undelete window. Its bytes are for the service's own use, and not for callers."""
+    return _find_if(service, tenant, digest, size, partial(undelete_window.is_kept, service.settings))
+
+
+def lock_kept(service: Service, session: Session, tenant: str, digest: str, size: int | None = None) -> Payload:
+    if (payload := payloads.lock(session, tenant, digest)) is None:
+        raise unknown(tenant, digest)
+    if not undelete_window.is_kept(service.settings, payload):
+        raise gone(service, session, payload)
+    return _of_size(payload, size)
+
+
+def unknown(tenant: str, digest: str) -> UnknownPayloadError:
+    return UnknownPayloadError(f"tenant {tenant!r} has no payload {digest}", digest=digest)
+
+
+def gone(service: Service, session: Session, payload: Payload) -> GoneError:
+    facts = {"digest": payload.digest, "reason": payload.end_reason, "gone_at": times.written(payload.ends_at)}
+    detail = f"the payload {payload.digest} is gone: {payload.end_reason} at {facts['gone_at']}"
+    if (until := undelete_window.earliest_end(service.settings, session, payload)) is not None:
+        facts["undelete_until"] = times.written(until)
+        detail += f"; `coatcheck undelete` can bring it back until {facts['undelete_until']}"
+    return GoneError(detail, **facts)
+
+
+def _find_if(
+    service: Service, tenant: str, digest: str, size: int | None, wanted: Callable[[Payload], bool]
+) -> Payload:
+    if (payload := find(service, tenant, digest)) is None:
+        raise unknown(tenant, digest)
+    if not wanted(payload):
+        raise service.database.read(partial(gone, service, payload=payload))
+    return _of_size(payload, size)
+
+
+def _of_size(payload: Payload, size: int | None) -> Payload:
     if size not in (None, payload.size):
-        raise DigestMismatchError(f"the envelope says {size} bytes, and {digest} has {payload.size}")
+        raise DigestMismatchError(f"the envelope says {size} bytes, and {payload.digest} has {payload.size}")
     return payload
 
 
@@ -84,21 +112,9 @@ def is_intact(service: Service, blob: Blob) -> bool:
             site.call(lambda: site.store.read(blob.blob_key, 0, 1))
         for _ in service.reader(blob, use_cache=False).frames():
             pass
+        return trailers.is_intact(site, blob)
     except (*BAD_BLOB, CorruptError):  # the last if its data key is lost
         return False
-    return True
-
-
-def stored_in(service: Service, site: Site, last_key: str) -> Iterator[tuple[Payload, Blob]]:
-    """The store's payloads, without their frame tables. `last_key` bounds a walk that traffic would prolong."""
-    after = ""
-    while page := service.database.read(
-        partial(payloads.page_in_store, store_id=site.id, after_key=after, limit=BATCH)
-    ):
-        for payload in page:
-            if payload.blob is None or (after := payload.blob.blob_key) > last_key:
-                return
-            yield payload, payload.blob
 
 
 def _replacement(service: Service, payload: Payload, bad: Blob, fault: Exception) -> Payload:
@@ -122,4 +138,5 @@ def _replacement(service: Service, payload: Payload, bad: Blob, fault: Exception
 def _evict(session: Session, tenant: str, digest: str, lost: Blob) -> None:
     payload = payloads.lock(session, tenant, digest)
     if payload is not None and payload.blob is not None and payload.blob.blob_key == lost.blob_key:
-        holds.end_now(session, [payload], "evicted")
+        payloads.end_now(session, [payload], "evicted")
+        payloads.bury(session, [payload])

@@ -17,10 +17,10 @@ from coatcheck.names import MAX_PATH_BYTES, digest_of
 from coatcheck.replies import Record
 from coatcheck_app.catalog import holds, payloads, records
 from coatcheck_app.catalog.holds import HoldKey
-from coatcheck_app.catalog.queries import Session
+from coatcheck_app.catalog.queries import BATCH, Session
 from coatcheck_app.catalog.records import Entry, RecordKey
 from coatcheck_app.service import capacity, checking_in, envelopes, holding, reading, times
-from coatcheck_app.service.core import BATCH, Service
+from coatcheck_app.service.core import Service
 
 _LONGEST_WRITE = 900
 
@@ -51,7 +51,8 @@ def put(
         return _loaded(service, key, first)
     references = envelopes.references(service, key.tenant, results) | {digest: len(text)}
     for each in references.keys() - {digest}:  # before anything is stored
-        reading.find_held(service, key.tenant, each, references[each])
+        kept = reading.find_kept(service, key.tenant, each, references[each])
+        service.database.read(partial(holding.require_holdable, service, kept=kept))
     # No caller's hold name starts with a slash, so no release by name or prefix reaches this one.
     name = f"/records/{key.kind}/{secrets.token_hex(8)}"
     checking_in.check_in(service, key.tenant, text, Holding(_LONGEST_WRITE, (name,)), now)
@@ -71,7 +72,7 @@ def put(
                 payloads.lock(session, key.tenant, each)
             # Whoever reads the record in its last moment has the grace period to fetch or hold what it names.
             lifetime = (entry.expires_at - session.now) / 1000 + service.settings.release_grace
-            locked = holding.lock_held(session, key.tenant, references)
+            locked = holding.lock_holdable(service, session, key.tenant, references)
             holding.place(service, session, locked, Holding(lifetime, (entry.hold_name,)))
         holding.release_keys(service, session, key.tenant, dropped)
         return entry

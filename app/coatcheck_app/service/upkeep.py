@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 
 import structlog
 
 from coatcheck.errors import CoatcheckError
-from coatcheck_app.blobs import markers
+from coatcheck_app.blobs.fencing import explain_pause
 from coatcheck_app.service import measuring, sweeping
 from coatcheck_app.service.core import Service
+from coatcheck_app.service.undelete_window import Timekeeper
 
 log = structlog.get_logger()
 _MEASURING_INTERVAL = 15
@@ -19,21 +20,25 @@ _MEASURING_INTERVAL = 15
 @contextmanager
 def keeping_leases(service: Service) -> Iterator[None]:
     """Needed around anything that writes blobs for long."""
-    with _every(service.settings.upload_lease / 5, "lease renewal", lambda _: service.leases.renew()):
+    with _every(service.settings.upload_lease / 5, "lease renewal", service.leases.renew):
         yield
 
 
 @contextmanager
 def sweeping_regularly(service: Service) -> Iterator[None]:
-    def sweep(stopping: Callable[[], bool]) -> None:
-        if any(site.cache for site in service.sites):
-            service.sites.cache.trim()
+    stop = threading.Event()
+
+    def sweep() -> None:
         report = None
         try:
-            report = sweeping.sweep(service, stopping)
+            sweeping.prune_read_cache(service)
+            service.leases.renew()  # or a jump of the date would make them lapse
+            report = sweeping.sweep(service, stop.is_set)
         finally:
             measuring.count_sweep(report)
-        if report.expired or report.deleted or report.abandoned or report.failures:
+        if report.paused:
+            log.warning(f"deletion is paused: {explain_pause(service.database)}")
+        if report.expired or report.deleted or report.abandoned or report.adopted or report.failures:
             log.info("swept", **asdict(report))
 
     interval = service.settings.sweep_interval
@@ -41,23 +46,39 @@ def sweeping_regularly(service: Service) -> Iterator[None]:
     with suppress(CoatcheckError):
         measuring.measure_catalog(service)
     with (
-        _every(interval, "sweep", sweep),
-        _every(min(interval, _MEASURING_INTERVAL), "measuring", lambda _: measuring.measure_catalog(service)),
+        _watching_stores(service),
+        _every(interval, "sweep", sweep, stop),
+        _every(min(interval, _MEASURING_INTERVAL), "measuring", lambda: measuring.measure_catalog(service)),
     ):
         yield
-    for site in service.sites:  # so that any backup from before now is known as older
-        with suppress(CoatcheckError):
-            markers.advance(service.database, site)
 
 
 @contextmanager
-def _every(seconds: float, name: str, task: Callable[[Callable[[], bool]], None]) -> Iterator[None]:
-    stop = threading.Event()
+def _watching_stores(service: Service) -> Iterator[None]:
+    """In threads of their own, so that neither a long sweep nor another store's outage keeps a rival waiting."""
+    settings = service.settings
+    with ExitStack() as running:
+        for site in service.sites:
+            fence, timekeeper = service.fences[site.id], Timekeeper(service, site)
+            running.enter_context(_every(settings.marker_check_interval, "fence check", fence.check))
+            running.enter_context(_every(settings.sweep_clock_tick, "sweep clock", timekeeper.tick))
+        yield
+    for fence in service.fences.values():  # so that any backup from before now is known as older
+        with suppress(CoatcheckError):
+            fence.check(leave_token=True)
+
+
+@contextmanager
+def _every(
+    seconds: float, name: str, task: Callable[[], object], stop: threading.Event | None = None
+) -> Iterator[None]:
+    """`stop` is set when the block ends, for a task that can end early."""
+    stop = stop or threading.Event()
 
     def repeat() -> None:
         while not stop.wait(seconds):
             try:
-                task(stop.is_set)
+                task()
             except CoatcheckError as error:
                 log.warning(f"{name} failed", error=str(error))
             except Exception:

@@ -8,7 +8,7 @@ from coatcheck.client.session import Session
 from coatcheck.envelope import Envelope, EnvelopeLike
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import ttl_text
-from coatcheck.names import check_digest, check_tenant
+from coatcheck.names import check_digest, check_tenant, is_digest
 from coatcheck.replies import (
     Erased,
     KeyInfo,
@@ -57,7 +57,10 @@ async def signed_url(session: Session, payload: EnvelopeLike, *, ttl: Duration =
 
 
 async def erase(session: Session, payload: EnvelopeLike) -> Erased:
-    """Delete a payload now, whatever holds it, unless a hold is locked. Needs the admin scope."""
+    """Delete a payload, or all of an envelope's, now and for good, unless a hold is locked. Needs the admin scope."""
+    if not is_digest(payload):
+        query = {"tenant": await session.admit(envelope := Envelope.parse(payload)) or session.stated_tenant}
+        return await session.connection.call(Erased, "POST", "/v1/erase", query, envelope.to_json())
     path, tenant = await _locate(session, payload)
     return await session.connection.call(Erased, "DELETE", path, {"tenant": tenant})
 
@@ -86,7 +89,7 @@ async def revoke_key(session: Session, key_id: str) -> KeyInfo:
 
 
 async def _locate(session: Session, payload: EnvelopeLike) -> tuple[str, str | None]:
-    if isinstance(payload, str) and payload[:7].lower() == "sha256:":
+    if is_digest(payload):
         return f"/v1/payloads/{check_digest(payload)}", session.stated_tenant
     envelope = Envelope.parse(payload)
     if envelope.payload.kind != "ref" or envelope.payload.fields or envelope.payload.encoding == "payload":

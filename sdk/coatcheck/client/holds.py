@@ -1,13 +1,15 @@
 """Keeping payloads, and letting them go."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from coatcheck.client.session import Session
 from coatcheck.control import NO_CONTROL
 from coatcheck.envelope import Envelope, EnvelopeLike
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import Holding, ttl_text
-from coatcheck.replies import Held, Hold, Page, Released, Renewed
+from coatcheck.names import is_digest
+from coatcheck.replies import Held, Hold, Page, Released, Renewed, Undeleted
 from coatcheck.units import Duration, parse_ttl
 from coatcheck.values.resolving import may_hold_references
 
@@ -20,7 +22,10 @@ async def hold(
     ttl: Duration | None = None,
     locked: bool = False,
 ) -> Held:
-    """Keep all that the envelope refers to for at least `ttl`: under named holds, or else the TTL hold."""
+    """Keep all that the envelope refers to for at least `ttl`: under named holds, or else the TTL hold.
+
+    With no `ttl`, a named hold lasts until it is released. A payload that has lately expired comes back.
+    """
     parsed = Envelope.parse(envelope)
     holding = Holding.of(NO_CONTROL, ttl, name, locked=locked)
     if not may_hold_references(parsed.payload):
@@ -49,7 +54,7 @@ async def release(
 async def renew_holds(
     session: Session, *, ttl: Duration, name: str | None = None, prefix: str | None = None
 ) -> Renewed:
-    """Make the live holds with this name, or under this prefix, last at least `ttl` from now."""
+    """Make the holds with this name or prefix last at least `ttl` from now, also those that have lately expired."""
     query = {"tenant": session.stated_tenant, "name": name, "prefix": prefix, "ttl": ttl_text(parse_ttl(ttl))}
     return await session.connection.call(Renewed, "POST", "/v1/holds/renew", query)
 
@@ -58,6 +63,31 @@ async def release_holds(session: Session, *, name: str | None = None, prefix: st
     """End the holds with this name, or under this prefix, on every payload, after the grace period."""
     query = {"tenant": session.stated_tenant, "name": name, "prefix": prefix}
     return await session.connection.call(Released, "POST", "/v1/holds/release", query)
+
+
+async def undelete(
+    session: Session,
+    payload: EnvelopeLike | None = None,
+    *,
+    prefix: str | None = None,
+    since: Duration | datetime | None = None,
+    ttl: Duration | None = None,
+) -> Undeleted:
+    """Bring payloads back from the undelete window, with the holds that they had, for at least `ttl`.
+
+    Give an envelope or a digest, or else `prefix`, `since` or both. `since` is a time, or how long ago.
+    """
+    since = since.total_seconds() if isinstance(since, timedelta) else since
+    query = {
+        "tenant": session.stated_tenant,
+        "prefix": prefix,
+        "since": since.isoformat() if isinstance(since, datetime) else since,
+        "ttl": None if ttl is None else ttl_text(parse_ttl(ttl)),
+    }
+    if payload is None or is_digest(payload):
+        return await session.connection.call(Undeleted, "POST", "/v1/undelete", {**query, "digest": payload})
+    query["tenant"] = await session.admit(envelope := Envelope.parse(payload)) or session.stated_tenant
+    return await session.connection.call(Undeleted, "POST", "/v1/undelete", query, envelope.to_json())
 
 
 async def list_holds(

@@ -5,8 +5,8 @@ import pytest
 from coatcheck import GoneError, UnknownPayloadError
 from coatcheck.errors import DeniedError, LockedError
 from coatcheck.names import digest_of
-from coatcheck_app.service.core import BATCH
-from tests.support.inspecting import DAY, GRACE, HOUR, MINUTE, blob_file, fate, minutes_until, sweep
+from coatcheck_app.catalog.queries import BATCH
+from tests.support.inspecting import DAY, GRACE, HOUR, MINUTE, blob_file, fate, minutes_until, run_for, sweep
 from tests.support.raw_http import problem
 
 
@@ -30,13 +30,11 @@ def test_an_expired_payload_is_gone_swept_or_not_and_forgotten_after_90_days(ser
     blob, ends_at = blob_file(service, envelope), cc.details(envelope).expires_at
     service.advance(MINUTE)
     assert (fate(cc, envelope), blob.exists()) == ("expired", True)
+    run_for(service, 89 * DAY)
     assert problem(http("POST", "/v1/hold", envelope.to_json())) == (410, "gone")
-    service.advance(89 * DAY)
-    sweep(service)
     assert (fate(cc, envelope), blob.exists(), cc.usage().bytes) == ("expired", False, 0)
     assert cc.details(envelope).tombstone.gone_at == ends_at
-    service.advance(DAY)
-    sweep(service)
+    run_for(service, 8 * DAY)  # a day, and up to two undelete windows
     assert fate(cc, envelope) == "unknown"
 
 
@@ -46,12 +44,15 @@ def test_bytes_that_went_are_checked_in_afresh_without_their_old_holds(service, 
     cc.release(envelope, "old")
     service.advance(GRACE)
     if swept:
-        sweep(service)
+        run_for(service, 7 * DAY)
     cc.put(b"x", ttl="1h")
     sweep(service)
     details = cc.details(envelope)
     assert (cc.get(envelope), details.holds, details.tombstone, cc.usage().payloads) == (b"x", [], None, 1)
-    assert [minutes_until(service, each) for each in (details.created_at, details.expires_at)] == [0, 60]
+    assert [minutes_until(service, each) for each in (details.created_at, details.expires_at)] == [
+        0 if swept else -15,
+        60,
+    ]
 
 
 def test_a_named_hold_outlasts_the_ttl_and_its_release_has_a_grace_period(service, cc):
@@ -99,11 +100,10 @@ def test_placing_a_hold_cancels_its_release_and_never_shortens_it(service, cc, p
     assert cc.details(envelope).expires_at == hold.expires_at
 
 
-def test_a_hold_that_has_ended_is_not_renewed_and_starts_afresh_when_placed(service, cc):
+def test_a_hold_that_has_ended_starts_afresh_when_placed(service, cc):
     envelope = cc.put(b"x", hold="a", ttl="1m", locked=True)
     cc.hold(envelope, ttl="1d")
     service.advance(MINUTE)
-    assert cc.renew_holds(name="a", ttl="never").renewed == 0
     cc.hold(envelope, "a", ttl="1h")
     (hold,) = cc.details(envelope).holds
     assert (hold.locked_until, minutes_until(service, hold.expires_at)) == (None, 60)

@@ -101,7 +101,7 @@ def test_when_sqlite_undoes_the_transaction_nobody_is_told_that_it_committed(dat
     def fill():
         database.connection.execute("PRAGMA max_page_count = 1")
         try:
-            database.connection.execute("INSERT INTO coatcheck_stores VALUES ('big', zeroblob(1000000), 0, 0)")
+            database.connection.execute("INSERT INTO coatcheck_sweep_tokens VALUES ('big', zeroblob(1000000))")
         finally:
             database.connection.rollback()  # whether SQLite does so by itself depends on the statement
 

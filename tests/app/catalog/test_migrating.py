@@ -9,7 +9,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect
 
 from coatcheck.errors import ConfigurationError
-from coatcheck_app.catalog import migrating, schema
+from coatcheck_app.catalog import fences, identity, migrating, schema
 from coatcheck_app.catalog.urls import open_database
 from coatcheck_migrations import VERSION_TABLE
 
@@ -42,7 +42,10 @@ def layout(database):
         table: (
             {each["name"]: (repr(each["type"]), each["nullable"]) for each in found.get_columns(table)},
             found.get_pk_constraint(table)["constrained_columns"],
-            found.get_indexes(table),
+            [
+                index | {"dialect_options": {name: str(value) for name, value in index["dialect_options"].items()}}
+                for index in found.get_indexes(table)
+            ],
         )
         for table in found.get_table_names()
         if table != VERSION_TABLE
@@ -106,6 +109,9 @@ def test_a_catalog_of_the_first_schema_is_upgraded_with_its_rows(database, monke
         migrating.upgrade(database)
     assert schema.duplicates.name not in layout(database)
     execute(database, "INSERT INTO coatcheck_usage VALUES ('acme', 2, 300)")
+    execute(database, "INSERT INTO coatcheck_stores VALUES ('1', 'default', FALSE, 7)")
+    execute(database, "UPDATE coatcheck_identity SET deletion_paused = TRUE")
     migrating.upgrade(database)
     assert set(layout(database)) == set(schema.metadata.tables)
-    assert execute(database, "SELECT * FROM coatcheck_usage") == [("acme", 2, 300)]
+    assert execute(database, "SELECT * FROM coatcheck_usage") == [("acme", 2, 300, 0, 0)]
+    assert (database.read(fences.pause_reason), database.read(identity.read).deletion_paused) == ("foreign", False)

@@ -10,7 +10,7 @@ UNKNOWN = "sha256:" + "0" * 64
 
 
 def test_inspect_leads_with_what_became_of_the_payload_in_a_queues_message(cli, service, cc):
-    envelope = cc.put(b"paged about", hold="run-4/ocr")
+    envelope = cc.put(b"paged about", hold="run-4/ocr", ttl="1d")
     notification = json.dumps({"Type": "Notification", "Message": envelope.to_json().decode()})
     reply = json.dumps({"Messages": [{"Body": notification}]}, indent=4).encode()
     assert cli("inspect", input=reply).startswith(b"HELD: the payload is kept until 20")

@@ -30,6 +30,8 @@ def test_sweep_counts_on_a_dry_run_and_then_deletes(cli, service, cc):
     before = service.blob_files()
     cc.put(b"brief", ttl="1h")
     service.advance(2 * HOUR)
+    assert [cli.json("sweep", *options)["expired"] for options in (["--dry-run"], [], [])] == [1, 1, 0]
+    service.run_sweepers_for(2 * HOUR)
     foreseen = cli.json("sweep", "--dry-run")
     assert (foreseen["deleted"], foreseen["freed_bytes"], len(service.blob_files())) == (1, 5, len(before) + 1)
     assert (cli.json("sweep"), service.blob_files()) == (foreseen, before)

@@ -43,14 +43,14 @@ def test_get_gives_one_field(cli, cc):
 
 
 def test_a_damaged_payload_fails_and_leaves_the_output_file_as_it_was(cli, service, cc, tmp_path):
-    flip_byte(blob_file(service, envelope := cc.put(CONTENT)), -1)
+    flip_byte(blob_file(service, envelope := cc.put(CONTENT)), len(CONTENT) - 1)
     (output := tmp_path / "output").write_bytes(b"earlier")
     assert "corrupt" in cli.failure("get", "-o", output, input=envelope.to_json())
     assert (list(tmp_path.iterdir()), output.read_bytes()) == ([output], b"earlier")
 
 
 def test_inspect_shows_the_envelope_and_its_holds(cli, cc):
-    envelope = cc.put(b"looked at", hold="case-7", routing={"note": "\x1b[2J"})
+    envelope = cc.put(b"looked at", hold="case-7", ttl="1d", routing={"note": "\x1b[2J"})
     shown = cli.json("inspect", input=envelope.to_json())
     assert shown["payload"] == envelope.to_dict()["payload"]
     assert [hold["name"] for hold in shown["stored"][envelope.payload.digest]["holds"]] == ["case-7"]
@@ -99,7 +99,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_output_stays_clean(service, tmp_
 def test_put_loads_no_other_group_of_commands(cli):
     imports = cli.run("put", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode().split()
     loaded = {name.rpartition(".")[2] for name in imports if name.startswith("coatcheck_app.cli.")}
-    assert loaded == {"payloads", "options", "output"}
+    assert loaded == {"payloads", "options", "output", "confirmation"}
 
 
 def test_the_version_is_printed(cli):

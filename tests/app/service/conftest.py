@@ -6,8 +6,13 @@ from coatcheck_app.settings import Settings
 
 
 @pytest.fixture
-def core(new_catalog, tmp_path):
+def settings():
+    return {}
+
+
+@pytest.fixture
+def core(new_catalog, tmp_path, settings):
     """The service's layer in this process, on a catalog and a disk of its own."""
-    prepare(settings := Settings(data_dir=tmp_path, database_url=new_catalog()))
-    with Service(settings) as opened:
+    prepare(chosen := Settings(data_dir=tmp_path, database_url=new_catalog(), **settings))
+    with Service(chosen) as opened:
         yield opened

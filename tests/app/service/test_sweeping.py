@@ -18,6 +18,11 @@ from tests.support.service_process import ServiceProcess
 TENANT = "acme"
 
 
+@pytest.fixture
+def settings():
+    return {"undelete_window": 0}
+
+
 @pytest.fixture(autouse=True)
 def _small_batches(monkeypatch):
     monkeypatch.setattr(sweeping, "BATCH", 4)
@@ -169,7 +174,7 @@ def test_a_tombstone_says_why_for_ninety_days(core):
 
 
 def test_the_service_itself_sweeps_what_expired_and_what_a_crash_left(new_catalog, tmp_path):
-    with ServiceProcess(tmp_path, database_url=new_catalog(), sweep_interval="0.1") as service:
+    with ServiceProcess(tmp_path, database_url=new_catalog(), sweep_interval="0.1", undelete_window=0) as service:
         with service.client() as cc:
             cc.put(b"brief", ttl="1h")
             kept = cc.put(b"lasting", ttl="1d")

@@ -70,12 +70,14 @@ def test_sweeps_damage_and_outages_show_in_the_metrics(tmp_path, new_catalog, sc
         wait_until(lambda: scrape(service)["coatcheck_sweeps_total", "paused"])
         cc.put(b"brief", ttl="1m")
         service.advance(HOUR)
-        shows("sweep_backlog_payloads", 1)
-        stalled = scrape(service)
-        assert stalled["coatcheck_sweep_backlog_age_seconds",] >= HOUR - 60
-        pause_deletion(False)
-        shows("swept_bytes_total", 5)
+        shows("undelete_window_bytes", 5)
+        shows("stored_bytes", 50_000)
         shows("sweep_backlog_payloads", 0)
+        stalled = scrape(service)
+        pause_deletion(False)
+        service.run_sweepers_for(HOUR)
+        shows("swept_bytes_total", 5)
+        shows("undelete_window_payloads", 0)
         last = ("coatcheck_last_successful_sweep_timestamp_seconds",)
         wait_until(lambda: scrape(service)[last] > stalled[last])
 
@@ -92,3 +94,14 @@ def test_sweeps_damage_and_outages_show_in_the_metrics(tmp_path, new_catalog, sc
         samples = scrape(service)
         assert samples["coatcheck_store_errors_total", "unavailable", store] == 1
         assert not [key for key in samples if tenant in str(key) or "sha256" in str(key)]
+
+
+def test_the_backlog_is_what_has_ended_and_no_sweep_has_seen(tmp_path, scrape):
+    service = ServiceProcess(tmp_path, sweep_interval="30d")
+    with service, service.client() as cc:
+        cc.put(b"brief", ttl="1m")
+    service.advance(HOUR)
+    with service:
+        samples = scrape(service)
+    assert samples["coatcheck_sweep_backlog_payloads",] == 1
+    assert samples["coatcheck_sweep_backlog_age_seconds",] >= HOUR - 60

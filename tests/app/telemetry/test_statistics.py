@@ -13,12 +13,12 @@ from coatcheck_app.service.core import Service
 from coatcheck_app.service.starting import prepare
 from coatcheck_app.service.statistics import overview
 from coatcheck_app.settings import Settings
-from tests.support.inspecting import HOUR
+from tests.support.inspecting import HOUR, blob_file
 
 
 def test_every_payload_counts_once_under_its_store_and_its_end(service, cc, tenant):
-    for size, ttl in enumerate(["1m", "90m", "20h", "6d", "30d", "90d", "never"]):
-        cc.put(os.urandom(10 << size), ttl=ttl, hold="kept")
+    ttls = ["1m", "90m", "20h", "6d", "30d", "90d", "never"]
+    envelopes = [cc.put(os.urandom(10 << size), ttl=ttl, hold="kept") for size, ttl in enumerate(ttls)]
     cc.erase(cc.put(b"a tombstone is not stored"))
     service.advance(HOUR)
     stats = cc.stats()
@@ -26,7 +26,8 @@ def test_every_payload_counts_once_under_its_store_and_its_end(service, cc, tena
     assert ends == {"hour": 20, "day": 40, "week": 80, "month": 160, "later": 320, "never": 640}
     assert (stats.backlog.payloads, stats.backlog.bytes, stats.deletion_paused) == (1, 10, False)
     assert [(each.tenant, each.payloads, each.bytes) for each in stats.tenants] == [(tenant, 7, 1270)]
-    assert [(each.payloads, each.stored_bytes) for each in stats.stores] == [(7, 1270)]
+    on_disk = sum(blob_file(service, envelope).stat().st_size for envelope in envelopes)
+    assert [(each.payloads, each.stored_bytes) for each in stats.stores] == [(7, on_disk)]
 
 
 def test_only_a_check_in_of_held_bytes_is_a_saving(service, cc):
