@@ -38,7 +38,7 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: The catalog is older than its stores. See `coatcheck db accept-restore`.
+          summary: Deletion is paused, so the stores only grow. `coatcheck stats` says why, and what to do.
       - alert: CoatcheckNotSweeping
         expr: time() - max by (job) (coatcheck_last_successful_sweep_timestamp_seconds) > 1800
         for: 30m
