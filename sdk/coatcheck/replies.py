@@ -79,6 +79,7 @@ class Undeleted(Reply):
 class Erased(Reply):
     erased: int
     locked: int = Field(description="Payloads that stay, under a locked hold.")
+    pending: int = Field(0, description="Of the erased, those whose bytes wait for a store, or for a pause to end.")
 
 
 class Record(Reply):

@@ -70,8 +70,8 @@ def identify(database: Database, stores: dict[str, Store], found: dict[str, Mark
         if marker.catalog_id != catalog_id:
             raise ConfigurationError(
                 f"the store {name!r} belongs to the catalog {marker.catalog_id}, and {database} is {catalog_id}: "
-                "point at that catalog, or at an empty store. If that catalog is lost, run `coatcheck recover`. "
-                "Nothing was changed"
+                "point at that catalog, or at an empty store. If that catalog is lost, restore it from a backup, "
+                "or else run `coatcheck recover`. Nothing was changed"
             )
         if twin := next((other for other, each in markers.items() if each.store_id == marker.store_id), None):
             raise ConfigurationError(f"the stores {twin!r} and {name!r} are the same store, or copies of one")

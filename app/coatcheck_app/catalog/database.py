@@ -59,6 +59,11 @@ class Database(ABC):
 
     def _translated(self, error: Exception) -> CoatcheckError:
         reason = " ".join(str(error).split())
-        if getattr(error, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(error, "sqlstate", None) == "53100":
+        if (name := getattr(error, "sqlite_errorname", None)) in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            return CatalogError(
+                f"the catalog {self} is damaged ({reason}): move it aside, with its -wal and -shm files, "
+                "and restore it from a backup, or else run `coatcheck recover`"
+            )
+        if name == "SQLITE_FULL" or getattr(error, "sqlstate", None) == "53100":
             return StorageFullError("the catalog's disk is full")
         return CatalogError(f"the catalog failed: {reason}")

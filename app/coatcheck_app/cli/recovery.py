@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_UNSEALED = "Any that version 0.1.0 wrote are payloads, which only a backup of the catalog can bring back."
 _KeepFor = Annotated[
     str | None, typer.Option(help="Keep each payload at least this long. By default, the default TTL.")
 ]
@@ -67,8 +68,10 @@ def verify(
         if purge and report.purgeable:
             _confirm_purge(report.purgeable, yes)
             print(f"Purged {count(verifying.purge(service, report.purgeable), 'object')}.", file=sys.stderr)
+        elif purge:
+            print("Nothing was purged: no unknown object is named like a blob.", file=sys.stderr)
     if report.lost:
-        raise CorruptError(f"{report.lost} payloads are missing, damaged or unreadable")
+        raise CorruptError(f"missing, damaged or unreadable: {count(report.lost, 'payload')}")
     if report.recoverable:
         raise CorruptError(f"the catalog lacks {count(report.recoverable, 'payload')}: run `coatcheck recover`")
 
@@ -76,8 +79,8 @@ def verify(
 def _confirm_purge(findings: "list[Finding]", yes: bool) -> None:
     unknown = f"{count(len(findings), 'unknown object')}, {size(sum(finding.size for finding in findings))}"
     if not (yes or at_terminal()):
-        raise InvalidRequestError(f"there is no terminal to ask at: to delete {unknown}, add --yes")
-    confirm(yes, f"Delete {unknown}, for good")
+        raise InvalidRequestError(f"there is no terminal to ask at: to delete {unknown}, add --yes. {_UNSEALED}")
+    confirm(yes, f"Delete {unknown}, for good", lambda: _UNSEALED)
 
 
 @app.command()
@@ -102,14 +105,18 @@ def accept_restore(
     keep_for: _KeepFor = None, yes: Yes = False, config: Config = None, data_dir: DataDir = None, as_json: Json = False
 ) -> None:
     """Make this catalog the real one after a restore, failover or copy: recover, keep everything, resume deletion."""
+    from coatcheck_app.blobs.fencing import explain_pause
     from coatcheck_app.service import recovery
 
     with existing_service(config, data_dir) as service:
         seconds = _seconds(keep_for, service.settings)
         if doomed := recovery.count_doomed(service):
-            confirm(yes, f"{service.database} has erased or replaced {count(doomed, 'blob')}. Delete them for good")
+            waiting = f"Erasures or moves in {service.database} have left {count(doomed, 'blob')} to delete for good."
+            confirm(yes, "Accept this catalog as the real one", lambda: waiting)
         with progress_bar("recover") as progress:
             report = recovery.accept_restore(service, seconds, progress)
+        if reason := explain_pause(service.database):
+            print(f"Deletion is still paused: {reason}.", file=sys.stderr)
     _show_recovery(report, as_json)
 
 
@@ -119,6 +126,8 @@ def _seconds(keep_for: str | None, settings: "Settings") -> float:
 
 def _show_recovery(report: "RecoveryReport", as_json: bool) -> None:
     show(report, as_json)
+    if report.unsealed:
+        print(f"Not recovered: {count(report.unsealed, 'blob')} with no trailer. {_UNSEALED}", file=sys.stderr)
     if report.failed:
         raise CorruptError(
             f"all else is done, but {count(report.failed, 'object')} could not be read: {report.failures[0]}"

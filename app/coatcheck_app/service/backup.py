@@ -18,10 +18,10 @@ from coatcheck_app.catalog.migrating import upgrade
 from coatcheck_app.catalog.payloads import Blob, Payload
 from coatcheck_app.catalog.queries import Session
 from coatcheck_app.catalog.sqlite import SqliteDatabase
-from coatcheck_app.service import reading
+from coatcheck_app.service import reading, times
 from coatcheck_app.service.core import Service
-from coatcheck_app.service.walking import Progress, listing, walk
-from coatcheck_stores import BLOB_KEY, BlobMissingError, open_store
+from coatcheck_app.service.walking import Progress, listing, stored_in, walk
+from coatcheck_stores import BLOB_KEY, MARKER_NAME, BlobMissingError, open_store
 
 _NEWEST_KEY_FILE = "coatcheck-backup.txt"
 """Marks a folder as a backup, and has the newest blob key that a backup put there."""
@@ -47,6 +47,8 @@ def back_up(service: Service, folder: Path, progress: Progress) -> BackupReport:
     marker = service.fences[sites[0].id].read_marker()
     if folder.resolve() == service.settings.data_dir.resolve():
         raise ConfigurationError(f"{folder} is the service's own data folder: give another")
+    if store := next((each for each in folder.resolve().parents if (each / MARKER_NAME).exists()), None):
+        raise ConfigurationError(f"{folder} is inside the store {store}: give a folder outside it")
     if not (folder / _NEWEST_KEY_FILE).exists():
         if folder.exists() and any(path.name != "lost+found" for path in folder.iterdir()):
             raise ConfigurationError(f"{folder} is not empty, and is no backup: give a new folder")
@@ -57,7 +59,8 @@ def back_up(service: Service, folder: Path, progress: Progress) -> BackupReport:
         draft.as_snapshot_of(database),
         closing(SqliteDatabase(folder / "catalog.db")) as former,
     ):
-        _require_replaceable(former, marker, folder)
+        if _is_earlier_backup(former, marker, folder):
+            _require_nothing_forgotten(former, draft, marker, folder, service.settings.tombstone_ttl)
         backup = _Backup(service, sites[0], folder, draft)
         backup.target.call(backup.target.store.check)
         backup.target.call(partial(replace(marker, as_read=None).write, backup.target.store))
@@ -158,12 +161,13 @@ def _follow(session: Session, drafted: Payload, live: Payload | None) -> None:
         payloads.forget_blobs(session, [drafted])
 
 
-def _require_replaceable(former: SqliteDatabase, marker: Marker, folder: Path) -> None:
+def _is_earlier_backup(former: SqliteDatabase, marker: Marker, folder: Path) -> bool:
+    """False if the folder has no catalog yet. Raises if it has one that must not be replaced."""
     if not former.exists():
-        return
+        return False
     upgrade(former)
     if not (stores := former.read(identity.known_stores)):  # the first backup was interrupted
-        return
+        return False
     if former.read(identity.read).id != marker.catalog_id:
         raise ConfigurationError(f"{folder} is the backup of another service: give a new folder")
     has_new_blobs = _newest_key(former, marker) > (folder / _NEWEST_KEY_FILE).read_text()
@@ -171,6 +175,22 @@ def _require_replaceable(former: SqliteDatabase, marker: Marker, folder: Path) -
         raise ConfigurationError(
             f"{folder} has been in service since it was a backup, so it may have newer data: give a new folder"
         )
+    return True
+
+
+def _require_nothing_forgotten(
+    former: Database, draft: Database, marker: Marker, folder: Path, tombstone_ttl: float
+) -> None:
+    """A catalog that was rolled back or made again must not remove what may be a payload's last copy."""
+    backed_up_at = times.milliseconds((folder / _NEWEST_KEY_FILE).stat().st_mtime)
+    tombstones_since = draft.read(lambda session: session.now) - times.milliseconds(tombstone_ttl)
+    for payload, _ in stored_in(former, marker.store_id, _newest_key(former, marker)):
+        known = draft.read(partial(payloads.find, tenant=payload.tenant, digest=payload.digest))
+        if known.end_reason == "deleted" if known else min(payload.ends_at, backed_up_at) > tombstones_since:
+            raise ConfigurationError(
+                f"{folder} has payloads that this catalog has lost, such as {payload.digest}: "
+                "keep it, or restore from it, and give a new folder"
+            )
 
 
 def _newest_key(database: Database, marker: Marker) -> str:

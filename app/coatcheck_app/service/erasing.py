@@ -1,6 +1,6 @@
 """Deleting on an admin's word, whatever holds a payload, unless a hold is locked."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -42,11 +42,11 @@ def erase_tenant(service: Service, tenant: str) -> Erased:
 def _erase_all(service: Service, tenant: str) -> Erased:
     while service.database.write(partial(records.erase_some, tenant=tenant, limit=BATCH)):
         pass
-    erased, locked, after = 0, 0, ""
+    totals, after = Counter(erased=0, locked=0), ""
     while page := service.database.read(partial(payloads.page_of_tenant, tenant=tenant, after=after, limit=BATCH)):
-        outcome = _erase(service, tenant, [payload.digest for payload in page])
-        erased, locked, after = erased + outcome.erased, locked + outcome.locked, page[-1].digest
-    return Erased(erased=erased, locked=locked)
+        totals.update(dict(_erase(service, tenant, [payload.digest for payload in page])))
+        after = page[-1].digest
+    return Erased(**totals)
 
 
 def _erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:
@@ -62,12 +62,13 @@ def _erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:
     by_store: dict[str, list[str]] = defaultdict(list)
     for blob in filter(None, (payload.blob for payload in doomed)):
         by_store[blob.store_id].append(blob.blob_key)
+    pending = len(doomed)
     for store_id, keys in by_store.items():
         with suppress(CoatcheckError):  # the keys are queued, so the sweeper finishes what fails here
             site = service.sites.get(store_id)
             if service.fences[store_id].wait_for_permission():
                 for batch in in_batches(keys):
-                    delete_claimed(service.database, site, dict.fromkeys(batch, loose_keys.DOOMED))
+                    pending -= len(delete_claimed(service.database, site, dict.fromkeys(batch, loose_keys.DOOMED)))
             else:
                 log.warning(f"erased bytes stay for now, since deletion is paused: {explain_pause(service.database)}")
-    return Erased(erased=len(doomed), locked=locked)
+    return Erased(erased=len(doomed), locked=locked, pending=pending)

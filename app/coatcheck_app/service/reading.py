@@ -53,6 +53,8 @@ def gone(service: Service, session: Session, payload: Payload) -> GoneError:
     if (until := undelete_window.earliest_end(service.settings, session, payload)) is not None:
         facts["undelete_until"] = times.written(until)
         detail += f"; `coatcheck undelete` can bring it back until {facts['undelete_until']}"
+    elif payload.end_reason in ("expired", "released"):
+        detail += "; its undelete window is over"
     return GoneError(detail, **facts)
 
 

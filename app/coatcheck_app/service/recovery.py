@@ -21,6 +21,7 @@ from coatcheck_app.service.core import Service
 from coatcheck_app.service.walking import Progress, in_batches, listing, stored_in
 from coatcheck_stores import BLOB_KEY, BlobMissingError, StoredObject
 
+_UNKNOWN = "unknown"
 _READS_AT_ONCE = 16
 _TIME_TO_COMMIT = 1
 _MOST_FAILURES_LISTED = 100
@@ -35,7 +36,7 @@ class RecoveryReport:
     erased: int = 0
     """Blobs that stay out, as the catalog knows that their payloads were erased."""
     unsealed: int = 0
-    """Unknown objects that have no trailer."""
+    """Unknown blobs that have no trailer."""
     failed: int = 0
     failures: list[str] = field(default_factory=list)
     """The first of them."""
@@ -93,7 +94,7 @@ class _Recovery:
             for page in listing(site):
                 states = self._states(site, page)
                 leased += [each for each in page if states.get(each.key) == loose_keys.RESERVED]
-                self._adopt(site, [each for each in page if each.key not in states], leased=False)
+                self._adopt(site, [each for each in page if states.get(each.key) == _UNKNOWN], leased=False)
                 progress(min(done := done + sum(size for _, size in page), total), total)
             if leased:  # let live uploads commit by themselves, with only the holds that they asked for
                 time.sleep(_TIME_TO_COMMIT)
@@ -102,8 +103,10 @@ class _Recovery:
                 self._adopt(site, [each for each in page if states.get(each.key) == loose_keys.RESERVED], leased=True)
 
     def _states(self, site: Site, page: Sequence[StoredObject]) -> dict[str, str]:
+        """Of the objects that are named like blobs."""
         keys = [key for key, _ in page if BLOB_KEY.fullmatch(key)]
-        return self._service.database.read(partial(adoption.states_of, store_id=site.id, keys=keys))
+        known = self._service.database.read(partial(adoption.states_of, store_id=site.id, keys=keys))
+        return dict.fromkeys(keys, _UNKNOWN) | known
 
     def _adopt(self, site: Site, objects: Sequence[StoredObject], leased: bool) -> None:
         def terms(check_in: CheckIn, now: int) -> list[Term]:
@@ -132,7 +135,7 @@ class _Recovery:
 
     def _read(self, site: Site, stored: StoredObject) -> Trailer | Exception | None:
         try:
-            return adoption.read_trailer(self._service, site, *stored) if BLOB_KEY.fullmatch(stored.key) else None
+            return adoption.read_trailer(self._service, site, *stored)
         except (BlobMissingError, DamagedTrailerError) as fault:
             return fault
         except UnavailableError as fault:  # one bad sector must not keep the rest from being recovered
@@ -168,7 +171,7 @@ def _forget_missing(service: Service, site: Site) -> int:
 
     _, _, last_key = service.database.read(partial(payloads.count_in_store, store_id=site.id))
     listed, forgotten = {key for page in listing(site) for key, _ in page}, 0
-    stored = stored_in(service.database, site, last_key)
+    stored = stored_in(service.database, site.id, last_key)
     absent = (payload for payload, blob in stored if blob.blob_key not in listed and is_missing(blob.blob_key))
     for page in in_batches(absent):
         service.fences[site.id].read_marker()  # raises if the blobs are absent because the disk is

@@ -21,6 +21,8 @@ def after(now: int, seconds: float) -> int:
 
 def parse_past(text: str, now: int) -> int:
     """How long ago, or a time with its zone."""
+    if re.fullmatch(r"[\d.\s]+", text):  # it may be a Unix time or a date, which as seconds would cover everything
+        raise InvalidRequestError(f"{text!r:.80} has no unit: write 2h or 90s, or a time such as 2027-01-05T10:00Z")
     if not re.match(r"\s*\d{4}-", text):
         return max(now - milliseconds(parse_duration(text)), 0)
     try:

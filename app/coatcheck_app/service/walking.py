@@ -24,14 +24,14 @@ def walk(
     database: Database, site: Site, last_key: str, work: Callable[[Payload, Blob], T]
 ) -> Iterator[tuple[Payload, Blob, T]]:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for page in in_batches(stored_in(database, site, last_key)):
+        for page in in_batches(stored_in(database, site.id, last_key)):
             yield from pool.map(lambda pair: (pair[0], pair[1], work(*pair)), page)
 
 
-def stored_in(database: Database, site: Site, last_key: str) -> Iterator[tuple[Payload, Blob]]:
+def stored_in(database: Database, store_id: str, last_key: str) -> Iterator[tuple[Payload, Blob]]:
     """The store's payloads, without their frame tables. `last_key` bounds a walk that traffic would prolong."""
     after = ""
-    while page := database.read(partial(payloads.page_in_store, store_id=site.id, after_key=after, limit=BATCH)):
+    while page := database.read(partial(payloads.page_in_store, store_id=store_id, after_key=after, limit=BATCH)):
         for payload in page:
             if payload.blob is None or (after := payload.blob.blob_key) > last_key:
                 return

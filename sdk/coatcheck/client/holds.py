@@ -70,14 +70,14 @@ async def undelete(
     payload: EnvelopeLike | None = None,
     *,
     prefix: str | None = None,
-    since: Duration | datetime | None = None,
+    since: str | timedelta | datetime | None = None,
     ttl: Duration | None = None,
 ) -> Undeleted:
     """Bring payloads back from the undelete window, with the holds that they had, for at least `ttl`.
 
     Give an envelope or a digest, or else `prefix`, `since` or both. `since` is a time, or how long ago.
     """
-    since = since.total_seconds() if isinstance(since, timedelta) else since
+    since = f"{since.total_seconds():f}s" if isinstance(since, timedelta) else since
     query = {
         "tenant": session.stated_tenant,
         "prefix": prefix,
