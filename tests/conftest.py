@@ -6,8 +6,8 @@ import pytest
 from tests.support.raw_http import RawHttp
 from tests.support.service_process import ServiceProcess
 
-pytest_plugins = ["tests.support.server_fixtures"]
-pytest.register_assert_rewrite("coatcheck_stores.conformance", "tests.scale.rig")
+pytest_plugins = ["tests.support.server_fixtures", "tests.support.service_fixtures"]
+pytest.register_assert_rewrite("coatcheck_stores.conformance", "tests.scale.rig", "tests.recovery.rig")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -6,9 +6,10 @@ import pytest
 from coatcheck.errors import LockedError
 from coatcheck_app.catalog.migrating import upgrade
 from tests.invariants.stored_data import PAGE, STORED, STORES, THREE_FRAMES, VALUE, service_in
+from tests.scale.rig import report
 from tests.support.inspecting import DAY, HOUR, fate
 
-FOLDERS = sorted({"0.1.0", *(path.parent.name for path in STORED.glob("*/manifest.json"))})
+FOLDERS = sorted({"0.1.0", "trailers", *(path.parent.name for path in STORED.glob("*/manifest.json"))})
 
 
 def assert_reads_back(cc, envelopes, compressed):
@@ -47,3 +48,21 @@ def test_what_an_earlier_version_stored_is_served_with_its_keys_holds_and_record
         for tenant, envelopes in manifest["envelopes"].items():
             with service.client(tenant=tenant) as cc:
                 assert_holds_still_bind(cc, envelopes)
+        assert report(service, "verify", "--read-data")["findings"] == []
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_stored_blobs_are_recovered_without_their_catalog_once_they_have_trailers(folder, tmp_path):
+    manifest = json.loads((STORED / folder / "manifest.json").read_text())
+    shutil.copytree(STORED / folder / "data", tmp_path / "data")
+    service = service_in(tmp_path)
+    if folder == "0.1.0":
+        service.cli("db", "upgrade")
+        service.cli("store", "move", "--from", "plain", "--to", "both")
+    for path in service.data_dir.glob("catalog.db*"):
+        path.unlink()
+    assert (report(service, "recover")["unsealed"] > 0) == (folder == "0.1.0")
+    with service:
+        for tenant in ["plain"] if folder == "0.1.0" else STORES:
+            cc, envelopes = service.client(tenant=tenant), manifest["envelopes"][tenant]
+            assert (cc.get(envelopes["page"]), cc.unwrap(envelopes["value"]).value()) == (PAGE, VALUE)

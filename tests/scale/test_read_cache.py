@@ -8,7 +8,7 @@ import pytest
 from coatcheck.errors import GoneError, UnavailableError
 from coatcheck.units import KIB, MIB
 from coatcheck_app.blobs.cache import CacheFiller, ReadCache
-from tests.scale.rig import bucket_url, flip_a_bit, layout, new_master_key
+from tests.scale.rig import ADMIN_KEY, bucket_url, eventually, flip_a_bit, layout, new_master_key
 from tests.stores.s3_proxy import s3_error, s3_proxy
 from tests.support.service_process import ServiceProcess
 
@@ -156,3 +156,14 @@ def test_a_trim_drops_idle_blobs_and_nothing_foreign(tmp_path):
         os.utime(tmp_path / name, (time.time() - 7200,) * 2)
     cache.trim()
     assert {file.name for file in tmp_path.iterdir()} == {fresh, "notes.txt"}
+
+
+def test_an_erased_payload_leaves_another_replicas_cache(serve, postgres, s3):
+    shared = {"database_url": postgres.new_database(), "store": bucket_url(s3), "admin_key": ADMIN_KEY}
+    eraser, other = serve(**shared), serve(**shared, sweep_interval=0.1)
+    erased, _ = (other.client().put(content) for content in (b"erased", b"kept"))
+    cache = other.data_dir / "read-cache"
+    eventually(lambda: len(list(cache.iterdir())) == 2)
+    eraser.client().erase(erased)
+    eventually(lambda: len(list(cache.iterdir())) == 1)
+    assert next(cache.iterdir()).read_bytes().startswith(b"kept")

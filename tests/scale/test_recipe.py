@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
 from coatcheck import Client
 from coatcheck.units import MIB
 from coatcheck_app.settings import load_settings
-from tests.scale.rig import blobs_in, bucket_url, eventually, path_of, raw
+from tests.scale.rig import blobs_in, bucket_url, eventually, path_of, raw, redis_url
 from tests.support.nginx import Nginx
 from tests.support.pages import blocks
 from tests.support.raw_http import RawHttp, problem, reply_on
@@ -39,8 +40,10 @@ class Machine(ServiceProcess):
         self._spawn("sh", "-euc", script, env=self.env, cwd=self.folder)
 
 
-def test_every_key_and_envelope_outlives_the_recipe_from_one_machine_to_replicas(tmp_path, postgres, s3, cleanup):
-    names, add_store, move, copy, start_replica = blocks("docs/scaling.md", "sh")
+def test_every_key_and_envelope_outlives_the_recipe_from_one_machine_to_replicas(
+    tmp_path, postgres, s3, redis_server, cleanup
+):
+    names, add_store, move, copy, drop_disk, start_replica = blocks("docs/scaling.md", "sh")
     assert re.findall(r"(\w+)=", names) == ["COATCHECK_DATA_DIR", "BUCKET", "DATABASE"]
     bucket = s3.new_bucket()
     env = s3.env | {"BUCKET": f"s3://{bucket}/coatcheck", "DATABASE": postgres.new_database()}
@@ -62,7 +65,9 @@ def test_every_key_and_envelope_outlives_the_recipe_from_one_machine_to_replicas
     issue("first")
     revoked = laptop.client().create_key(tenants=["default"], scopes=["read"])
     laptop.client().revoke_key(revoked.id)
-    laptop.serve_by(add_store)
+    another_store = f'[stores.quick]\nurl = "{redis_url(redis_server)}"\n\n[[placement]]\nstore = "quick"\n'
+    laptop.serve_by(add_store.replace("[[placement]]", f'{another_store}tenants = ["quick"]\n\n[[placement]]'))
+    issue("quick")
     issue("second")
     assert_all_read_from(laptop)
     laptop.run(move)
@@ -71,13 +76,15 @@ def test_every_key_and_envelope_outlives_the_recipe_from_one_machine_to_replicas
     assert problem(raw(laptop)("GET", path_of(issued[-1][1]))) == (503, "unavailable")
 
     assert laptop.blob_files() == []
+    laptop.run(drop_disk)
+    shutil.copy(laptop.folder / "coatcheck.toml", other.folder)
     for machine in (laptop, other):
         machine.serve_by(start_replica)
     issue("third")
     for machine in (laptop, other):
         assert_all_read_from(machine)
     assert RawHttp(other.url, revoked.key, None)("GET", path_of(issued[-1][1])).status == 401
-    assert len(blobs_in(f"{bucket_url(s3, bucket)}/coatcheck")) == len(issued)
+    assert len(blobs_in(f"{bucket_url(s3, bucket)}/coatcheck")) == len(issued) - 2
 
 
 def test_the_documented_settings_files_load(tmp_path):

@@ -43,7 +43,7 @@ def test_verify_reads_the_store_and_not_the_cache(serve, s3):
     (key,) = blobs_in(bucket_url(s3, bucket))
     stored = s3.client().get_object(Bucket=bucket, Key=key)["Body"].read()
     s3.client().put_object(Bucket=bucket, Key=key, Body=stored.replace(b"cached", b"CACHED"))
-    assert "1 payloads are missing, damaged" in refusal(service, "verify", "--read-data")
+    assert "damaged or unreadable: 1 payload" in refusal(service, "verify", "--read-data")
 
 
 def test_verify_reports_nothing_false_under_traffic(serve, postgres):

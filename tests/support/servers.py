@@ -20,22 +20,41 @@ __all__ = ["S3", "MissingServerError", "Postgres", "Redis"]
 class Postgres(Server):
     stop_signal = signal.SIGINT  # a fast shutdown, which also ends the backends
 
-    def __init__(self, folder):
+    def __init__(self, folder, env=None):
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._initdb = find_program("initdb", "postgresql", *versions)
         self._postgres = find_program("postgres", "postgresql", *versions)
         super().__init__(folder)
         self._password = secrets.token_hex(8)
         self._data = self.folder / "data"
-        self._identity = {"cwd": "/"}
+        self._identity = {"cwd": "/", "env": os.environ | (env or {})}
         if os.geteuid() == 0:
             self._hand_over_to_postgres_user()
 
     def new_database(self):
         name = f"test_{secrets.token_hex(6)}"
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self.query(f"CREATE DATABASE {name}")
         return self._url(name)
+
+    def add_standby(self, standby):
+        """Start `standby` as an asynchronous replica of this server."""
+        standby._password = self._password
+        arguments = ["-d", self._url("postgres"), "-D", standby._data, "-R", "--checkpoint=fast", "--no-sync"]
+        self._run(Path(self._initdb).with_name("pg_basebackup"), *arguments, **self._identity)
+        standby.start()
+
+    def fail_over_to(self, standby):
+        """This server ends, and the promoted standby takes over its address."""
+        self.stop()
+        standby.query("SELECT pg_promote()")
+        standby.stop()
+        standby.port = self.port
+        standby.start()
+
+    def query(self, statement):
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchone()[0]
 
     def _url(self, database):
         return f"postgresql://postgres:{self._password}@127.0.0.1:{self.port}/{database}"

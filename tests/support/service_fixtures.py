@@ -1,3 +1,5 @@
+"""Services and servers that one test has to itself."""
+
 from contextlib import ExitStack
 from itertools import count
 

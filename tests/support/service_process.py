@@ -1,6 +1,7 @@
 """A real `coatcheck serve`, on a loopback port of its own."""
 
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -55,12 +56,24 @@ class ServiceProcess(Server):
     def cli(self, *arguments, check=True, env=None, **options):
         """Run a command with the service's own environment."""
         command = [COATCHECK, *map(str, arguments)]
+        if "input" not in options:  # or it would ask its questions at the developer's terminal
+            options.setdefault("stdin", subprocess.DEVNULL)
         result = subprocess.run(command, env=self.env | (env or {}), capture_output=True, **options)
         assert not check or result.returncode == 0, result.stderr.decode()
         return result
 
+    def cli_at_terminal(self, *arguments, answer):
+        keyboard, terminal = pty.openpty()
+        with open(keyboard, "wb", buffering=0) as typed, open(terminal, "rb") as stdin:
+            typed.write(f"{answer}\n".encode())
+            return self.cli(*arguments, check=False, stdin=stdin, timeout=60)
+
+    @property
+    def catalog_url(self):
+        return self.env.get("COATCHECK_DATABASE_URL") or f"sqlite:///{self.data_dir}/catalog.db"
+
     def catalog(self):
-        return closing(open_database(self.env.get("COATCHECK_DATABASE_URL") or f"sqlite:///{self.data_dir}/catalog.db"))
+        return closing(open_database(self.catalog_url))
 
     def advance(self, seconds):
         with self.catalog() as database:

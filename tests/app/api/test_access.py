@@ -168,3 +168,14 @@ def test_health_and_metrics_need_no_key_and_name_no_tenant(cc, http, tenant):
     metrics = anyone("GET", "/metrics").data.decode()
     assert 'coatcheck_call_seconds_count{call="check_in",status="201"}' in metrics
     assert tenant not in metrics
+
+
+def test_a_revoked_configured_admin_key_stays_revoked(serve):
+    first, second = "the-first-admin-key", "the-second-admin-key"
+    service = serve(admin_key=first)
+    service.cli("keys", "revoke", "configured-admin")
+    for configured in (first, second, first):
+        with service.down():
+            service.configure(admin_key=configured)
+        assert RawHttp(service.url, first)("GET", "/v1/whoami").status == 401
+    assert "has been revoked" in service.log

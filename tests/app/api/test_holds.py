@@ -192,3 +192,30 @@ def test_erasing_deletes_the_bytes_and_holds_at_once(service, cc):
     assert minutes_until(service, cc.details(envelope).expires_at) == 60
     with pytest.raises(UnknownPayloadError):
         cc.erase(digest_of(b"unknown"))
+
+
+def test_a_named_hold_with_no_ttl_has_no_end_and_a_consumers_has(service, cc, http):
+    control = {"pipeline": {"id": "p"}, "execution": {"id": "e"}, "item": {"id": "i"}}
+    named = cc.put(b"named", hold="runs/7")
+    both = cc.put(b"both", hold="runs/8", control=control, consumers=["index"])
+    consumed = [cc.put(b"put", control=control, consumers=["index"])]
+    consumed += [cc.wrap(b"wrapped" * 999, budget=1000, control=control, consumers=["index"])]
+    service.advance(40 * DAY)
+    assert [fate(cc, envelope) for envelope in (named, both, *consumed)] == ["held", "held", "expired", "expired"]
+    assert [hold.name for hold in cc.list_holds().items] == ["runs/7", "runs/8"]
+    cc.put(b"new", hold="runs/9")
+    assert [(each.prefix, each.age, each.holds) for each in cc.stats().endless_holds] == [
+        ("runs", "year", 2),
+        ("runs", "day", 1),
+    ]
+
+
+def test_a_setting_gives_named_holds_an_end(serve):
+    service = serve(default_hold_ttl="2d")
+    envelope = service.client().put(b"named", hold="runs/7")
+    assert minutes_until(service, service.client().details(envelope).expires_at) == 2 * 24 * 60
+
+
+def test_erasing_a_wrapped_message_takes_all_of_its_payloads(cc):
+    message = cc.wrap({"scan": b"s" * 5000, "text": "t" * 5000}, budget=2000)
+    assert (cc.usage().payloads, cc.erase(message).erased, cc.usage().payloads) == (2, 2, 0)

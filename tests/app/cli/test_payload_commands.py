@@ -66,7 +66,7 @@ def test_sign_prints_a_url_that_needs_no_key(cli, cc):
 
 def test_erase_takes_a_payload_and_inspect_shows_its_tombstone(cli, cc, tenant):
     erased, other = cc.put(b"erased"), cc.put(b"other")
-    assert cli.json("erase", "-", input=erased.to_json()) == {"erased": 1, "locked": 0}
+    assert cli.json("erase", "-", input=erased.to_json()) == {"erased": 1, "locked": 0, "pending": 0}
     assert cli.json("inspect", erased.payload.digest, "--tenant", tenant)["tombstone"]["reason"] == "erased"
     assert fate(cc, other) == "held"
 
