@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidTag
+from pydantic_core import from_json, to_json
 
-from coatcheck import jsontext
 from coatcheck.units import KIB, MIB
 from coatcheck_app.blobs.frames import FrameTable
 from coatcheck_app.blobs.keyring import WITNESS, Keyring
@@ -54,7 +54,7 @@ class Trailer(NamedTuple):
 
 def encode(check_in: CheckIn, blob_key: str, table: bytes, data_key_id: str | None, keyring: Keyring) -> bytes:
     data_key = data_key_id and [data_key_id, keyring.data_key(data_key_id).hex()]
-    body, key_id = jsontext.dump_in_order([*check_in, data_key]) + b"\n" + table, _PLAIN
+    body, key_id = to_json([*check_in, data_key]) + b"\n" + table, _PLAIN
     if cipher := keyring.cipher(data_key_id and keyring.trailer_key_id(), blob_key):
         body, key_id = cipher.encrypt(_NONCE, body, None), bytes.fromhex(keyring.trailer_key_id())
     covered = body + _FIELDS.pack(key_id, len(body), _VERSION)
@@ -74,7 +74,7 @@ def read(site: Site, blob_key: str, stored_size: int, keyring: Keyring) -> Trail
         except InvalidTag:
             raise DamagedTrailerError("its trailer does not decrypt") from None
     line, _, frames = body.partition(b"\n")
-    tenant, digest, size, at, holds, data_key = jsontext.load(line)
+    tenant, digest, size, at, holds, data_key = from_json(line)
     if (table := FrameTable(frames)).offset(len(table)) != frames_end:
         raise DamagedTrailerError("it is not as long as its trailer says")
     if data_key:

@@ -110,20 +110,21 @@ def insert_payload(
     )
     if not payloads.insert(session, payload):
         return None
-    place(session, [payload], terms)
+    _place_named(session, [payload], terms)
     return payload
 
 
 def place(session: Session, locked: Sequence[Payload], terms: Sequence[Term]) -> list[Payload]:
     """Gives the payloads with their new TTL holds, which `settle` saves."""
-    rows = (
-        {"tenant": each.tenant, "digest": each.digest, "name": name, "until": until, "lock": lock}
-        for each in locked
-        for name, until, lock in terms
-        if name
-    )
-    session.run_each(_PLACE, rows, now=session.now)
+    _place_named(session, locked, terms)
     return [payload._replace(ttl_ends_at=max(payload.ttl_ends_at, _ttl_end(terms))) for payload in locked]
+
+
+def _place_named(session: Session, locked: Sequence[Payload], terms: Sequence[Term]) -> None:
+    for name, until, lock in terms:
+        if name:
+            rows = ({"tenant": each.tenant, "digest": each.digest} for each in locked)
+            session.run_each(_PLACE, rows, name=name, until=until, lock=lock, now=session.now)
 
 
 def renew(session: Session, tenant: str, keys: Iterable[HoldKey], until: int, ends_after: int) -> int:

@@ -57,7 +57,9 @@ def place(service: Service, session: Session, locked: Sequence[Payload], holding
 
 
 def terms(service: Service, holding: Holding, now: int) -> list[Term]:
-    ends = ((name, times.after(now, _lifetime_of(service, holding, name))) for name in holding.names or [""])
+    if not holding.names:
+        return [Term("", times.after(now, holding.ttl or service.settings.default_ttl))]
+    ends = ((name, times.after(now, _lifetime_of(service, holding, name))) for name in holding.names)
     return [Term(name, until, until if holding.locked else 0) for name, until in ends]
 
 
