@@ -7,7 +7,7 @@ from functools import partial
 from bench.measuring import Targets, alternate, heading, in_scratch_folder, table
 from coatcheck.units import KIB
 from coatcheck_app.catalog import holds, payloads
-from coatcheck_app.catalog.holds import HoldKey
+from coatcheck_app.catalog.holds import Term
 from tests.support.servers import Postgres
 from tests.support.service_process import ServiceProcess
 
@@ -58,11 +58,10 @@ def fill(service):
         model = database.read(partial(payloads.find, tenant=real.tenant, digest=real.payload.digest))
 
         def add(session, first):
-            keys = [HoldKey(f"run/{os.urandom(8).hex()}", f"sha256:{os.urandom(32).hex()}") for _ in range(BATCH)]
-            for number, key in enumerate(keys, first):
-                blob = model.blob._replace(blob_key=f"{number:032x}")
-                payloads.insert(session, model._replace(digest=key.digest, blob=blob))
-            holds.place(session, model.tenant, keys, model.ends_at, locked=False)
+            for number in range(first, first + BATCH):
+                digest, blob = f"sha256:{os.urandom(32).hex()}", model.blob._replace(blob_key=f"{number:032x}")
+                hold = Term(f"run/{os.urandom(8).hex()}", model.ends_at)
+                holds.insert_payload(session, model.tenant, digest, model.size, blob, [hold])
 
         for first in range(0, PAYLOADS, BATCH):
             database.write(partial(add, first=first))

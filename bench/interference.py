@@ -4,11 +4,13 @@ import itertools
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 from bench.measuring import Targets, heading, in_scratch_folder, table
 from bench.racing.contenders import Contender, Result
 from coatcheck.units import GIB, KIB, MIB
+from coatcheck_app.catalog import usage
 from tests.scale.rig import values
 from tests.support.inspecting import DAY, wait_until
 from tests.support.service_process import ServiceProcess
@@ -19,7 +21,9 @@ EXPIRING = 20_000
 def main(folder):
     targets = Targets()
     with (
-        ServiceProcess(folder, sweep_interval=1) as service,
+        # With no window, one sweep both ends the payloads and deletes them.
+        ServiceProcess(folder, sweep_interval=1, undelete_window=0) as service,
+        service.catalog() as database,
         Contender.on(service) as small,
         Contender.on(service, "async_client") as many,
         service.client(tenant="beside") as cc,
@@ -30,6 +34,10 @@ def main(folder):
             while busy():
                 small.take_turn(result, size=16 * KIB, calls=20)
             return result
+
+        def unswept():
+            counts = database.read(partial(usage.read, tenant="beside"))
+            return counts.payloads + counts.soft_deleted_payloads
 
         def expire():
             for _ in range(EXPIRING // 1000):
@@ -45,10 +53,10 @@ def main(folder):
             results = {"a 5 GiB upload": small_calls(lambda: not upload.done())}
         cc.erase(upload.result())
         expire()
-        results["a sweep"] = small_calls(lambda: cc.usage().payloads)
+        results["a sweep"] = small_calls(unswept)
         expire()
-        started, left = time.perf_counter(), cc.usage().payloads
-        while cc.usage().payloads:
+        started, left = time.perf_counter(), unswept()
+        while unswept():
             time.sleep(0.02)
         swept = left / (time.perf_counter() - started)
 

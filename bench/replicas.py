@@ -108,9 +108,10 @@ def survive_a_kill(folder, postgres, s3, seconds):
             except CoatcheckError as error:
                 outcome.faults.append(f"a held payload: {error!r}")
 
-        other.advance(LONGEST_HOLD)
         deadline = time.monotonic() + 60
         while leftovers(s3, bucket) and time.monotonic() < deadline:
+            other.advance(LONGEST_HOLD)
+            other.run_sweepers_for(LONGEST_HOLD)
             time.sleep(0.25)
         outcome.left = leftovers(s3, bucket)
     return outcome
