@@ -20,6 +20,8 @@ JSON_TYPE = "application/json"
 TEXT_TYPE = "text/plain; charset=utf-8"
 ENVELOPE_TYPE = "application/vnd.coatcheck.envelope+json"
 PAYLOAD_TYPE = "application/vnd.coatcheck.payload+json"
+# Schema hints that the integrations give a message's body. The last two mark an envelope that was sent as a body.
+SENT_AS_BYTES, FORWARDED, FORWARDED_AS_BYTES = "coatcheck.bytes", "coatcheck.forwarded", "coatcheck.forwarded.bytes"
 
 Encoding = Literal["json", "text", "bytes", "protobuf", "payload"]
 Digest = Annotated[StrictStr, Field(pattern=r"^[sS][hH][aA]256:[0-9a-fA-F]{64}$"), AfterValidator(check_digest)]
@@ -205,6 +207,11 @@ def check_targets(tree: Any, payload: _Payload) -> None:
     for pointer in payload.fields or ():
         if not pointers.is_null(tree, pointers.split(pointer)):
             raise InvalidEnvelopeError(f"fields: {pointer!r:.200} does not point at a null")
+
+
+def is_forwarded(payload: Payload) -> bool:
+    """Whether it is an envelope that was sent as a message's body, which readers follow to that one's payload."""
+    return payload.schema_hint in (FORWARDED, FORWARDED_AS_BYTES) and payload.content_type == ENVELOPE_TYPE
 
 
 def direct_references(payload: Payload) -> list[RefPayload]:

@@ -24,6 +24,7 @@ from coatcheck.payloads import (
     Payload,
     RefPayload,
     check_targets,
+    is_forwarded,
 )
 from coatcheck.pointers import Tokens
 from coatcheck.strict import explain
@@ -123,8 +124,8 @@ class Resolver:
         contents.update(zip(needed, await self._all_bytes(list(needed.values())), strict=True))
         value = _decode(contents.pop(()), payload, reading, path)
         for tokens, content in contents.items():
-            if (each := eager[tokens]).encoding == "payload":
-                member = await self.value(_payload_object(content), reading, path + tokens, depth + 1)
+            if _is_indirect(each := eager[tokens]):
+                member = await self.value(_enclosed(each, content), reading, path + tokens, depth + 1)
             else:
                 member = _decode(content, each, reading, path + tokens)
             pointers.place(value, tokens, member)
@@ -158,9 +159,9 @@ class Resolver:
 
     async def _opened(self, payload: Payload) -> Payload:
         for _ in range(MAX_INDIRECTIONS):
-            if payload.encoding != "payload":
+            if not _is_indirect(payload):
                 return payload
-            payload = _payload_object(await self._enclosed_bytes(payload))
+            payload = _enclosed(payload, await self._enclosed_bytes(payload))
         raise _too_indirect()
 
     async def _enclosed_bytes(self, payload: Payload) -> bytes:
@@ -199,6 +200,11 @@ def may_hold_references(payload: Payload) -> bool:
         if _encloses(part) and may_hold_references(_enclosed(part, part.content())):
             return True
     return False
+
+
+def _is_indirect(payload: Payload) -> bool:
+    """Whether its value is that of the payload inside it."""
+    return payload.encoding == "payload" or is_forwarded(payload)
 
 
 def _encloses(payload: Payload) -> bool:
