@@ -9,6 +9,7 @@ from bench.racing.chart import draw_ratios
 from bench.racing.contenders import PEERS_PYTHON, Contender, race
 from coatcheck.units import GIB, KIB, MIB
 from tests.scale.rig import bucket_url
+from tests.support.brokers import Nats
 from tests.support.servers import S3
 from tests.support.service_process import ServiceProcess
 
@@ -20,9 +21,7 @@ CHART = Path("build/round-trips.svg")
 def main(folder, parts=None):
     with ExitStack() as stack:
         start, targets = stack.enter_context, Targets()
-        s3, nats, nginx = map(
-            start, (S3(folder / "s3"), servers.Nats(folder / "nats"), servers.webdav(folder / "nginx"))
-        )
+        s3, nats, nginx = map(start, (S3(folder / "s3"), Nats(folder / "nats"), servers.webdav(folder / "nginx")))
 
         bare = start(servers.Bare(folder / "bare"))
 

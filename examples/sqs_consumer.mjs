@@ -57,10 +57,17 @@ function unnest(body) {
 }
 
 async function resolve(envelope) {
-  const { kind, data, digest, size } = envelope.payload;
-  const inline = envelope.coatcheck === "v1" && kind === "text";
-  const bytes = Buffer.from(inline ? data : await (await coatcheck("/v1/resolve", envelope)).arrayBuffer());
-  if (digest && (bytes.length !== size || `sha256:${sha256(bytes)}` !== digest)) throw new Error("wrong bytes");
+  const { kind, data, digest, size, encoding, fields, schema_hint } = envelope.payload;
+  const inline = envelope.coatcheck === "v1" && (kind === "text" || kind === "bytes");
+  // The body that was sent was itself an envelope. Take its JSON here, as the service would follow it.
+  if (schema_hint?.startsWith("coatcheck.forwarded")) {
+    return resolve(JSON.parse(await resolve({ ...envelope, payload: { ...envelope.payload, schema_hint: null } })));
+  }
+  const bytes = inline && !fields
+    ? Buffer.from(data, kind === "text" ? "utf8" : "base64")
+    : Buffer.from(await (await coatcheck("/v1/resolve", envelope)).arrayBuffer());
+  const assembled = fields || encoding === "payload"; // from parts, which the service has checked
+  if (digest && !assembled && (bytes.length !== size || `sha256:${sha256(bytes)}` !== digest)) throw new Error("wrong bytes");
   return bytes;
 }
 

@@ -6,7 +6,7 @@ import sys
 
 from coatcheck_app.server.running import ALLOCATOR
 from tests.support.nginx import Nginx
-from tests.support.server_process import Server, find_program
+from tests.support.server_process import Server
 
 _SLOW_SYNC = """
 #define _GNU_SOURCE
@@ -15,15 +15,6 @@ _SLOW_SYNC = """
 int fsync(int file) { usleep(2000); return syscall(SYS_fsync, file); }
 int fdatasync(int file) { usleep(2000); return syscall(SYS_fdatasync, file); }
 """
-
-
-class Nats(Server):
-    def _launch(self):
-        program = find_program("nats-server", "nats-server", "/usr/sbin")
-        self._spawn(program, "--jetstream", "--store_dir", self.folder, "--addr", "127.0.0.1", "--port", self.port)
-
-    def _is_ready(self):
-        return "Server is ready" in self._log.read_text()
 
 
 class Bare(Server):

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from coatcheck import Client
+from coatcheck.integrations.sqs import SqsClient
+from tests.integrations.queues import new_queue
 from tests.support.brokers import MockKafka, Moto
 from tests.support.server_process import Server
 from tests.support.service_process import clean_environment
@@ -39,6 +41,26 @@ def kafka():
 def cc(shared_service, tenant):
     with shared_service.client(tenant=tenant) as client:
         yield client
+
+
+@pytest.fixture
+def raw(moto):
+    return moto.client("sqs")
+
+
+@pytest.fixture
+def sqs(raw, cc):
+    return SqsClient(raw, cc)
+
+
+@pytest.fixture
+def queue(raw):
+    return new_queue(raw)
+
+
+@pytest.fixture
+def fifo(raw):
+    return new_queue(raw, ".fifo", FifoQueue="true", ContentBasedDeduplication="true")
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_a_value_that_is_an_envelope_arrives_as_one(serializer, cc):
 
 
 def test_a_value_that_is_not_bytes_and_a_missing_retention_are_refused(serializer, cc):
-    with pytest.raises(TypeError, match="inner serializer"):
+    with pytest.raises(TypeError, match="serialize it first"):
         serializer({"a": 1})
     with pytest.raises(InvalidRequestError, match="not a duration"):
         Serializer(cc, retention=None)
@@ -260,3 +260,21 @@ def test_a_partition_that_is_taken_away_costs_the_others_no_record(kafka, cc, co
         records = reader.consume(4, 60)
         records += take(reader, 0 if records else 2)
         assert [each.offset() for each in records if each.partition() == 1] == [0, 1]
+
+
+def test_a_forwarded_envelopes_payload_is_held_for_as_long_as_the_topic_keeps_it(serializer, cc, topic, shared_service):
+    sent = cc.put(LARGE, ttl="1h").to_json()
+    wire = serializer(sent, SerializationContext(topic, MessageField.VALUE))
+    shared_service.advance(14 * DAY)
+    assert (Deserializer(cc)(wire), cc.get(sent), cc.get(wire)) == (sent, LARGE, LARGE)
+    assert cc.release_holds(prefix=serializer.hold_prefix(topic)).released == 1
+
+
+def test_a_rolling_deploy_and_its_rollback(produce, consumer, serializer, cc):
+    produce(None, [b"from an old producer"])
+    produce(serializer, [b"small", LARGE])
+    produce(None, [b"rolled back"])
+    sent = [b"from an old producer", b"small", LARGE, b"rolled back"]
+    with consumer(**{"group.id": "old"}) as old, consumer(Deserializer(cc)) as new:
+        assert [value in sent for value in values(take(old, 4))] == [True, True, False, True]
+        assert values(take(new, 4)) == sent

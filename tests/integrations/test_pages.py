@@ -4,13 +4,11 @@ import ast
 import asyncio
 import os
 from functools import partial
-from types import SimpleNamespace
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka import TopicPartition as Place
-from celery import Celery
 from confluent_kafka import SerializingProducer, TopicPartition
 
 from coatcheck import AsyncClient
@@ -75,31 +73,3 @@ def test_the_kafka_page_does_so_with_aiokafka(kafka):
     handled = []
     asyncio.run(follow())
     assert handled == [LARGE.encode()]
-
-
-def test_the_temporal_page_makes_a_converter_that_offloads(monkeypatch):
-    async def follow():
-        client = SimpleNamespace(connect=AsyncMock())  # there is no server to connect to
-        async with AsyncClient() as async_client:
-            monkeypatch.setattr("coatcheck.AsyncClient", lambda: async_client)  # so that it is closed
-            names = {"Client": client, "address": "nowhere", "cc": async_client}
-            await run("\n".join(snippets("temporal")), names)
-            converter = client.connect.call_args.kwargs["data_converter"]
-            (payload,) = await converter.encode([LARGE])
-            return payload.ByteSize(), await converter.decode([payload])
-
-    size, decoded = asyncio.run(follow())
-    assert (size < 2000, decoded) == (True, [LARGE])
-
-
-def test_the_celery_page_checks_a_large_argument_in(cc):
-    names = {"Celery": partial(Celery, broker="memory://", set_as_current=False)}
-    run(*snippets("celery"), names)
-    names["app"].send_task("report", [LARGE])
-    assert cc.usage().payloads == 1
-
-
-def test_the_workers_page_makes_both_workers(moto):
-    queues = {f"{name}_url": f"{moto.url}/123456789012/{name}" for name in ("scans", "pages", "failed")}
-    run(*snippets("workers"), {"boto3": moto, "host": (host := Mock()), **queues})
-    assert [type(each).__name__ for each in host.serve.call_args.args] == ["SqsWorker", "KafkaWorker"]

@@ -1,7 +1,6 @@
 import copy
 import hashlib
 import json
-import secrets
 import subprocess
 import sys
 
@@ -13,66 +12,10 @@ from coatcheck.errors import TenantMismatchError
 from coatcheck.integrations.aws_lambda import each_record
 from coatcheck.integrations.sns import SnsClient
 from coatcheck.integrations.sqs import SqsClient, group_id
+from tests.integrations.queues import LARGE, LIMIT, bodies, entries, new_queue, new_topic, receive, requests_to
+from tests.support.inspecting import DAY, GRACE
 
-LIMIT = 4096
-LARGE = "é" * LIMIT
-GRACE = 15 * 60
-DAY = 86_400
 POINTER = json.dumps(["software.amazon.payloadoffloading.PayloadS3Pointer", {"s3BucketName": "b", "s3Key": "k"}])
-
-
-@pytest.fixture
-def raw(moto):
-    return moto.client("sqs")
-
-
-@pytest.fixture
-def sqs(raw, cc):
-    return SqsClient(raw, cc)
-
-
-@pytest.fixture
-def queue(raw):
-    return new_queue(raw)
-
-
-@pytest.fixture
-def fifo(raw):
-    return new_queue(raw, ".fifo", FifoQueue="true", ContentBasedDeduplication="true")
-
-
-def new_queue(raw, suffix="", **attributes):
-    attributes = {"MaximumMessageSize": str(LIMIT), "VisibilityTimeout": "600", **attributes}
-    return raw.create_queue(QueueName=secrets.token_hex(6) + suffix, Attributes=attributes)["QueueUrl"]
-
-
-def new_topic(moto, queues):
-    """`queues` says of each whether its delivery is raw."""
-    sns, sqs = moto.client("sns"), moto.client("sqs")
-    topic = sns.create_topic(Name=secrets.token_hex(6))["TopicArn"]
-    for queue, is_raw in queues.items():
-        arn = sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
-        attributes = {"RawMessageDelivery": str(is_raw).lower()}
-        sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=arn, Attributes=attributes)
-    return topic
-
-
-def receive(client, queue, **options):
-    return client.receive_message(QueueUrl=queue, MaxNumberOfMessages=10, **options)
-
-
-def bodies(response):
-    return [message["Body"] for message in response.get("Messages", ())]
-
-
-def entries(texts, name="MessageBody", **more):
-    return [{"Id": str(index), name: text, **more} for index, text in enumerate(texts)]
-
-
-def requests_to(client, operation):
-    seen = []
-    client.meta.events.register(f"provide-client-params.*.{operation}", lambda params, **_: seen.append(params))
-    return seen
 
 
 def erased(cc):
@@ -199,7 +142,7 @@ def test_siblings_share_a_group_and_none_is_taken_for_a_duplicate(raw, cc, fifo)
     for page in ("1", "2"):
         with cc.context(control={"item": {"id": page, "fan_in_key": "doc-7"}}):
             sqs.send_message(QueueUrl=fifo, MessageBody=LARGE)
-    assert [(each["MessageGroupId"], each.get("MessageDeduplicationId")) for each in sent] == [("doc-7", None)] * 2
+    assert [each["MessageGroupId"] for each in sent] == ["doc-7"] * 2
     assert bodies(receive(sqs, fifo)) == [LARGE] * 2
     assert group_id({"item": {"id": "é 1"}}) == hashlib.sha256("é 1".encode()).hexdigest()
 
@@ -220,10 +163,12 @@ def test_a_release_that_fails_does_not_hide_the_delete(raw, cc, queue, shared_se
     assert "was not released" in caplog.text
 
 
-def test_the_hold_outlives_a_queue_and_its_dead_letter_queue_whatever_the_context_says(sqs, cc, queue, shared_service):
+def test_the_hold_outlives_a_queue_its_dead_letter_queue_and_a_redrive_whatever_the_context_says(
+    sqs, cc, queue, shared_service
+):
     with cc.context(ttl="1m"):
         sqs.send_message(QueueUrl=queue, MessageBody=LARGE)
-    shared_service.advance(28 * DAY)
+    shared_service.advance(42 * DAY)
     assert bodies(receive(sqs, queue)) == [LARGE]
 
 
@@ -264,12 +209,15 @@ def test_only_a_requested_release_after_a_confirmed_delete_ends_a_hold(sqs, raw,
     first = sqs.receive_message(QueueUrl=queue)["Messages"][0]
     sqs.delete_message(QueueUrl=queue, ReceiptHandle=first["ReceiptHandle"])
     releasing, elsewhere = SqsClient(raw, cc, release_as="me"), new_queue(raw)
-    second, third = (message["ReceiptHandle"] for message in receive(releasing, queue)["Messages"])
+    last = receive(releasing, queue)["Messages"]
+    second, third = (message["ReceiptHandle"] for message in last)
     with pytest.raises(ClientError):
         releasing.delete_message(QueueUrl=elsewhere, ReceiptHandle=second)
     assert releasing.delete_message_batch(QueueUrl=elsewhere, Entries=entries([second], "ReceiptHandle"))["Failed"]
     releasing.delete_message_batch(QueueUrl=queue, Entries=entries([third], "ReceiptHandle"))
-    assert [hold.name for hold in cc.list_holds().items if hold.released_at] == ["-/-/-/3/me"]
+    assert [hold.name for hold in cc.list_holds().items if hold.released_at] == [
+        f"{last[1]['Envelope'].payload.hold}/me"
+    ]
 
 
 def test_a_message_whose_delete_was_refused_resolves_when_it_comes_again(raw, cc, queue, shared_service):
@@ -286,12 +234,6 @@ def test_a_message_whose_delete_was_refused_resolves_when_it_comes_again(raw, cc
     shared_service.advance(GRACE + 1)
     with pytest.raises(GoneError):
         cc.get(again["Envelope"])
-
-
-def test_equal_bodies_in_a_batch_never_share_a_consumers_hold(sqs, cc, queue):
-    with cc.context(control={"item": {"id": "m"}}, consumers=["me"]):
-        response = sqs.send_message_batch(QueueUrl=queue, Entries=entries([LARGE, LARGE, LARGE + "!"]))
-    assert [(item["Id"], item["SenderFault"]) for item in response["Failed"]] == [("1", True)]
 
 
 def test_one_envelope_resolves_raw_nested_and_in_lambda_events(moto, sqs, raw, cc):
@@ -375,8 +317,10 @@ def test_importing_coatcheck_imports_no_integration():
     assert not {"coatcheck.integrations", "botocore", "celery", "confluent_kafka", "temporalio"} & set(loaded.split())
 
 
-def test_content_based_deduplication_treats_large_bodies_like_small_ones(sqs, fifo, shared_service):
+@pytest.mark.parametrize("consumers", [None, ["me"]])
+def test_content_based_deduplication_treats_large_bodies_like_small_ones(sqs, cc, fifo, shared_service, consumers):
     for body in (LARGE, LARGE, LARGE + "!"):
-        sqs.send_message(QueueUrl=fifo, MessageBody=body, MessageGroupId="a")
+        with cc.context(consumers=consumers):
+            sqs.send_message(QueueUrl=fifo, MessageBody=body, MessageGroupId="a")
         shared_service.advance(2)
     assert bodies(receive(sqs, fifo)) == [LARGE, LARGE + "!"]

@@ -1,15 +1,22 @@
-"""Throw-away brokers on loopback: moto's server for SQS, SNS and S3, and librdkafka's mock cluster."""
+"""Throw-away brokers on loopback: moto's server for SQS, SNS and S3, librdkafka's mock cluster, RabbitMQ and NATS."""
 
+import signal
 import socket
 import sys
 
 import botocore.session
 
-from tests.support.server_process import Server
+from tests.support.server_process import Server, find_program
 from tests.support.service_process import clean_environment
 
 
-class Moto(Server):
+class _Broker(Server):
+    def _is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Moto(_Broker):
     def __init__(self, folder):
         super().__init__(folder)
         self.url = f"http://127.0.0.1:{self.port}"
@@ -30,9 +37,38 @@ class Moto(Server):
         command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", self.port]
         self._spawn(*command, env=clean_environment() | self.env)
 
-    def _is_ready(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+class Nats(_Broker):
+    """With JetStream, on disk."""
+
+    def _launch(self):
+        program = find_program("nats-server", "nats-server", "/usr/sbin")
+        self._spawn(program, "--addr", "127.0.0.1", "--port", self.port, "--jetstream", "--store_dir", self.folder)
+
+
+class RabbitMq(_Broker):
+    stop_signal = signal.SIGTERM  # which its start script passes on
+
+    def _launch(self):
+        program = find_program("rabbitmq-server", "rabbitmq-server", "/usr/lib/rabbitmq/bin")
+        (self.folder / "rabbitmq.conf").write_text(
+            f"max_message_size = {2**20}\nlog.file = false\nlog.console = true\n"
+        )
+        settings = {
+            "NODENAME": "coatcheck@localhost",
+            "NODE_IP_ADDRESS": "127.0.0.1",
+            "NODE_PORT": self.port,
+            "DIST_PORT": self._reserve_port(),
+            "CONFIG_FILE": self.folder / "rabbitmq.conf",
+            "ENABLED_PLUGINS_FILE": self.folder / "plugins",
+            "MNESIA_BASE": self.folder,
+            "LOG_BASE": self.folder,
+            "SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
+        }
+        env = clean_environment() | {f"RABBITMQ_{name}": str(value) for name, value in settings.items()}
+        env |= {"HOME": str(self.folder), "ERL_EPMD_ADDRESS": "127.0.0.1", "ERL_EPMD_PORT": str(self._reserve_port())}
+        self._spawn("epmd", env=env)  # or Erlang would start one that outlives the tests
+        self._spawn(program, env=env)
 
 
 class MockKafka:

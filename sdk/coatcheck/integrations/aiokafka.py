@@ -11,8 +11,8 @@ from aiokafka.errors import IllegalStateError
 
 from coatcheck.client.clients import AsyncClient
 from coatcheck.errors import ConfigurationError, is_outage
-from coatcheck.integrations.carrying import Carrier, envelope_in, log
-from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError, as_body
+from coatcheck.integrations.carrying import Carrier, as_body, envelope_in, log
+from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
 __all__ = ["AsyncDeserializer", "AsyncSerializer", "UnreadableRecordError"]

@@ -2,15 +2,20 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from coatcheck import jsontext
 from coatcheck.envelope import Envelope
 from coatcheck.errors import DeniedError, InvalidEnvelopeError, InvalidRequestError
-from coatcheck.integrations.carrying import ENVELOPE_OPENING, MARK, Carrier, envelope_in
+from coatcheck.integrations.carrying import ENVELOPE_OPENING, MARK, Body, Carrier, envelope_in
+from coatcheck.names import check_consumer
+from coatcheck.payloads import FORWARDED_AS_BYTES, SENT_AS_BYTES
+from coatcheck.units import Duration, parse_ttl
 
+MOST_ENTRIES = 10
 POINTER_ATTRIBUTES = ("ExtendedPayloadSize", "SQSLargePayloadSize")
 _POINTER_CLASSES = (
     "software.amazon.payloadoffloading.PayloadS3Pointer",
@@ -48,26 +53,46 @@ def ticket_in(body: str) -> Ticket | None:
     return None if claim is None else Ticket(claim, None)
 
 
+class Delivery(NamedTuple):
+    body: Body
+    """As it would have arrived with no size limit."""
+    claim: Envelope | Pointer | None = None
+    notification: dict[str, Any] | None = None
+    """The one that brought a body of bytes, which its JSON cannot hold."""
+
+
 class BodyReader:
-    def __init__(self, carrier: Carrier, s3: Any, buckets: Collection[str]) -> None:
+    def __init__(
+        self, carrier: Carrier, release_as: str | None, ttl: Duration, s3: Any, buckets: Collection[str]
+    ) -> None:
         if buckets and s3 is None:
             raise InvalidRequestError("reading from buckets needs a boto3 S3 client: pass s3=")
-        self._carrier, self._s3 = carrier, s3
+        self._carrier, self._lifetime, self._s3 = carrier, parse_ttl(ttl), s3
+        self.consumer = None if release_as is None else check_consumer(release_as)
         self._buckets = frozenset([buckets] if isinstance(buckets, str) else buckets)
 
-    async def read(self, body: str) -> tuple[str, Envelope | Pointer | None]:
-        """The body as it would have arrived with no size limit, and what stood in for it."""
+    async def read(self, body: str) -> Delivery:
         if (ticket := ticket_in(body)) is None:
-            return body, None
+            return Delivery(body)
         claim, notification = ticket
-        content = self._download(claim) if isinstance(claim, Pointer) else await self._carrier.open(claim)
+        if isinstance(claim, Pointer):
+            content = self._download(claim)
+        else:
+            content = await self._carrier.receive(claim, self.consumer, self._lifetime)
+            if claim.payload.schema_hint in (SENT_AS_BYTES, FORWARDED_AS_BYTES):
+                return Delivery(content, claim, notification)
         try:
             text = content.decode()
-        except UnicodeDecodeError as error:
-            raise InvalidRequestError(f"the payload is not text, so it cannot be a message's body: {error}") from None
-        if notification is not None:
-            text = json.dumps({**notification, "Message": text}, ensure_ascii=False)
-        return text, claim
+        except UnicodeDecodeError:  # a file's envelope, from a plain client
+            return Delivery(content, claim, notification)
+        return Delivery(
+            json.dumps({**notification, "Message": text}, ensure_ascii=False) if notification else text, claim
+        )
+
+    async def release(self, envelopes: Sequence[Envelope]) -> None:
+        if self.consumer:
+            jobs = [partial(self._carrier.release, envelope, self.consumer) for envelope in envelopes]
+            await self._carrier.session.transport.gather(jobs, MOST_ENTRIES)
 
     def _download(self, pointer: Pointer) -> bytes:
         # Otherwise any sender could make us read whatever our credentials can.

@@ -1,5 +1,6 @@
 """Sending to a queue or topic, in requests that are each within its limit."""
 
+import copy
 import hashlib
 import re
 import time
@@ -8,23 +9,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from boto3.resources.base import ServiceResource
 from botocore.exceptions import BotoCoreError, ClientError
 
 from coatcheck.client.batches import each
 from coatcheck.client.transport import run_blocking
-from coatcheck.control import ControlLike
+from coatcheck.control import ControlLike, hold_segment
 from coatcheck.envelope import Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError, TooLargeError, is_outage
+from coatcheck.integrations.aws_bodies import MOST_ENTRIES as MOST_ENTRIES
 from coatcheck.integrations.aws_bodies import ticket_in
-from coatcheck.integrations.carrying import Carrier, log, size_of
+from coatcheck.integrations.carrying import Carrier, as_body, log, size_of
 from coatcheck.lineage import Shape, broker_key
 from coatcheck.units import KIB, Duration, parse_ttl
 
 Entry = Mapping[str, Any]
-MOST_ENTRIES = 10
-USUAL_LIMIT = 256 * KIB
+_USUAL_LIMIT = 256 * KIB
 _LOWEST_LIMIT = KIB
-_LIMIT_LIFETIME = 300
+_ATTRIBUTES_LIFETIME = 300
 
 
 def group_id(control: ControlLike, shape: Shape = "one-to-one") -> str:
@@ -55,27 +57,40 @@ def failure(entry_id: str, error: Exception) -> dict[str, Any]:
     }
 
 
+class Wrapper:
+    """Stands in for a boto3 client. Given a resource, it makes a copy of that which calls through the stand-in."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        if not (arguments and isinstance(arguments[0], ServiceResource)):
+            return super().__new__(cls)
+        resource = copy.copy(arguments[0])
+        resource.meta = resource.meta.copy()
+        resource.meta.client = cls(resource.meta.client, *arguments[1:], **options)
+        return resource
+
+
 @dataclass
 class Sender:
     carrier: Carrier
+    service: str
     body_name: str
-    ask_limit: Callable[[str], int]
+    ask_attributes: Callable[[str], Mapping[str, str]]
     limit: int | None
     ttl: Duration
     shape: Shape
 
     def __post_init__(self) -> None:
         self._lifetime = parse_ttl(self.ttl)
-        self._limits: dict[str, tuple[int, float]] = {}
+        self._attributes: dict[str, tuple[Mapping[str, str], float]] = {}
 
     def prepare(self, target: str, entry: Entry) -> Entry:
         """The entry as it travels. The caller's own is never changed."""
-        entry, size = self._grouped(target, entry), self._size(entry)
-        limit = self._limit(target, size)
+        entry = self._completed(target, entry)
+        limit = self._limit(target, size := self._size(entry))
         return entry if self._passes(entry, size, limit) else run_blocking(self._enclosed(target, entry))
 
     def send_batch(self, target: str, entries: Sequence[Entry], send: Callable[[list[Entry]], Any]) -> Any:
-        entries = [self._grouped(target, entry) for entry in entries]
+        entries = [self._completed(target, entry) for entry in entries]
         sizes = [self._size(entry) for entry in entries]
         limit = self._limit(target, sum(sizes))
         changing = [entry for entry, size in zip(entries, sizes, strict=True) if not self._passes(entry, size, limit)]
@@ -85,7 +100,6 @@ class Sender:
             raise InvalidRequestError("each entry of a batch needs an Id of its own")
         results = run_blocking(each(self.carrier.session, partial(self._enclosed, target), changing, MOST_ENTRIES))
         enclosed = {entry["Id"]: result.error or result.value for entry, result in zip(changing, results, strict=True)}
-        self._refuse_shared_holds(enclosed)
         batch = _Batch(send, self._limit(target), ordered=target.endswith(".fifo"))
         for entry in entries:
             prepared = enclosed.get(entry["Id"], entry)
@@ -98,8 +112,8 @@ class Sender:
 
     def _passes(self, entry: Entry, size: int, limit: int) -> bool:
         body = entry.get(self.body_name)
-        if not isinstance(body, str):  # boto3 says what is wrong with it
-            return True
+        if not isinstance(body, str):  # AWS takes no bytes, and boto3 says that a body is missing
+            return body is None
         return size <= limit and self.carrier.passes(body, limit, ticket_in)
 
     async def _enclosed(self, target: str, entry: Entry) -> Entry:
@@ -108,24 +122,24 @@ class Sender:
         limit, attributes = self._limit(target), _attributes_size(entry)
         if attributes >= limit:
             raise TooLargeError(f"the attributes alone are {attributes} bytes, and the limit is {limit}")
-        envelope = await self.carrier.enclose(entry[self.body_name], limit - attributes, self._lifetime)
-        return {**entry, self.body_name: envelope.to_json().decode()}
+        hold = f"{self.service}/{hold_segment(re.split('[/:]', target)[-1] or None)}"
+        body, room = entry[self.body_name], limit - attributes
+        envelope = await self.carrier.enclose(body, room, self._lifetime, hold, shared=False)
+        return {**self._deduplication(target, envelope), **entry, self.body_name: envelope.to_json().decode()}
 
-    def _refuse_shared_holds(self, enclosed: dict[str, Entry | Exception]) -> None:
-        if not self.carrier.session.ambient.options.get("consumers"):
-            return
-        seen = set()
-        for entry_id, entry in enclosed.items():
-            if isinstance(entry, Exception) or (payload := Envelope.parse(entry[self.body_name]).payload).kind != "ref":
-                continue
-            if payload.digest in seen:
-                enclosed[entry_id] = InvalidRequestError(
-                    "an earlier entry has the same body and item id, so releasing one would end both: "
-                    "send this one in a context with an item id of its own"
-                )
-            seen.add(payload.digest)
+    def _deduplication(self, target: str, envelope: Envelope) -> Entry:
+        """AWS would hash the envelope, whose hold differs with each send."""
+        if not (target.endswith(".fifo") and envelope.payload.hold):
+            return {}
+        if self.attributes(target).get("ContentBasedDeduplication") == "false":
+            return {}
+        content = envelope.model_copy(update={"payload": envelope.payload.model_copy(update={"hold": None})})
+        return {"MessageDeduplicationId": hashlib.sha256(content.to_json()).hexdigest()}
 
-    def _grouped(self, target: str, entry: Entry) -> Entry:
+    def _completed(self, target: str, entry: Entry) -> Entry:
+        """With a body of text or bytes, and on a FIFO target a group."""
+        if (body := entry.get(self.body_name)) is not None and not isinstance(body, str):
+            entry = {**entry, self.body_name: as_body(body)}
         if "MessageGroupId" in entry or not target.endswith(".fifo"):
             return entry
         try:
@@ -134,8 +148,7 @@ class Sender:
             raise InvalidRequestError(f"pass a MessageGroupId, or control in a context: {error}") from None
 
     def _size(self, entry: Entry) -> int:
-        body = entry.get(self.body_name)
-        return (size_of(body) if isinstance(body, str) else 0) + _attributes_size(entry)
+        return size_of(entry.get(self.body_name) or "") + _attributes_size(entry)
 
     def _limit(self, target: str, needed: int | None = None) -> int:
         """The target's limit. AWS is not asked about a size that every target takes."""
@@ -143,14 +156,18 @@ class Sender:
             return self.limit
         if needed is not None and needed <= _LOWEST_LIMIT:
             return _LOWEST_LIMIT
-        limit, valid_until = self._limits.get(target, (USUAL_LIMIT, 0.0))
+        return int(self.attributes(target).get("MaximumMessageSize", _USUAL_LIMIT))
+
+    def attributes(self, target: str) -> Mapping[str, str]:
+        """Those of the queue or topic, as AWS lately gave them."""
+        attributes, valid_until = self._attributes.get(target, ({}, 0.0))
         if time.monotonic() >= valid_until:
             try:
-                limit = self.ask_limit(target)
+                attributes = self.ask_attributes(target)
             except ClientError as error:  # a sender is often allowed nothing but to send
-                log.warning("cannot read the size limit of %s, so %d is assumed; pass limit=: %s", target, limit, error)
-            self._limits[target] = limit, time.monotonic() + _LIMIT_LIFETIME
-        return limit
+                log.warning("cannot read the attributes of %s, so the usual ones are assumed: %s", target, error)
+            self._attributes[target] = attributes, time.monotonic() + _ATTRIBUTES_LIFETIME
+        return attributes
 
 
 class _Batch:

@@ -2,26 +2,42 @@
 
 import logging
 import re
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from coatcheck.client import downloads, wrapping
+from coatcheck.client import downloads, holds, wrapping
 from coatcheck.client.clients import AsyncClient, Client
+from coatcheck.client.parcels import BaseParcel
+from coatcheck.client.transport import Job
 from coatcheck.control import Control
 from coatcheck.envelope import MAX_ENVELOPE_SIZE, Envelope
 from coatcheck.errors import (
     CoatcheckError,
+    DeniedError,
+    DigestMismatchError,
+    EnvelopeError,
+    GoneError,
     NotAnEnvelopeError,
     TooLargeError,
 )
-from coatcheck.holding import ttl_text
-from coatcheck.payloads import RefPayload
+from coatcheck.holding import Holding, consumer_hold, ttl_text
+from coatcheck.payloads import ENVELOPE_TYPE, FORWARDED, FORWARDED_AS_BYTES, SENT_AS_BYTES, RefPayload
+from coatcheck.replies import Renewed
 from coatcheck.units import parse_ttl
+from coatcheck.values.content import Content
+from coatcheck.values.resolving import may_hold_references
+from coatcheck.values.wrapping import Layout, wrap_value
 
 log = logging.getLogger("coatcheck.integrations")
 
 Body = str | bytes
 DAY = 86_400
+# A queue keeps a message for up to 14 days, as does its dead-letter queue, and a redrive starts the first again.
+DEFAULT_TTL = "45d"
 # With no closing quote, it is also found in an envelope that is nested in a JSON string.
 MARK = '"coatcheck'
 _BINARY_MARK = MARK.encode()
@@ -29,6 +45,16 @@ _BINARY_MARK = MARK.encode()
 ENVELOPE_OPENING = r'\{\s*"(?:coatcheck|control|routing|payload)"'
 _TEXT_OPENING = re.compile(rf"\ufeff?\s*{ENVELOPE_OPENING}")
 _BINARY_OPENING = re.compile(rf"(?:\xef\xbb\xbf)?\s*{ENVELOPE_OPENING}".encode())
+
+
+def as_body(value: Any) -> Body:
+    if isinstance(value, bytes | str):
+        return value
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, Envelope):
+        return value.to_json().decode()
+    raise TypeError(f"a message's body is bytes, text or an envelope, not {type(value).__name__}: serialize it first")
 
 
 def size_of(body: Body) -> int:
@@ -74,11 +100,37 @@ class Carrier:
         except CoatcheckError:
             return False
 
-    async def enclose(self, body: Body, budget: int, lifetime: float, hold: str | None = None) -> Envelope:
-        """An envelope within the budget, whose bytes are kept for at least `lifetime` seconds."""
+    async def enclose(self, body: Body, budget: int, lifetime: float, hold: str, shared: bool = True) -> Envelope:
+        """An envelope within the budget. All that the body needs is kept for at least `lifetime` seconds.
+
+        `hold` names the queue or topic. If it is `shared`, that one hold keeps every message's payloads.
+        Otherwise each send has a hold of its own below it, or one for each of the context's consumers.
+        """
         self.check_size(size_of(body))  # refused now, while the sender still has it
-        holding = self.holding(lifetime, hold)
-        return await wrapping.wrap(self.session, body, budget=min(budget, MAX_ENVELOPE_SIZE), **holding)
+        session, as_bytes = self.session, isinstance(body, bytes)
+        control, routing, holding = self._message(lifetime, hold, shared)
+        value: Any = body
+        hint = SENT_AS_BYTES if as_bytes else None
+        if forwarded := _forwarded_in(body):
+            if may_hold_references(forwarded.payload) and (tenant := await session.admit(forwarded)):
+                control = control.for_tenant(tenant)
+            # As bytes in a parcel, it keeps its exact text, and `wrap` holds what it names.
+            text = Content(body if isinstance(body, bytes) else body.encode(), "json", ENVELOPE_TYPE)
+            value = BaseParcel(Envelope.assemble(control, {}, text.as_bytes()), session)
+            hint = FORWARDED_AS_BYTES if as_bytes else FORWARDED
+        layout = Layout(min(budget, MAX_ENVELOPE_SIZE), schema_hint=hint)
+        return await wrap_value(
+            value, control, routing, holding, layout, session.codecs, wrapping._ServiceDepot(session)
+        )
+
+    def _message(self, lifetime: float, hold: str, shared: bool) -> tuple[Control, dict[str, str], Holding]:
+        consumers = self.session.ambient.options.get("consumers") or ()
+        consumers = [consumers] if isinstance(consumers, str) else consumers
+        options: Any = {**self.holding(lifetime, hold if shared else None), "consumers": ()}
+        if send := f"{hold}/{secrets.token_hex(8)}" if consumers or not shared else None:
+            options["hold"] += [consumer_hold(send, each) for each in consumers] or [send]
+        control, routing, holding = self.session.message(options)
+        return control, routing, replace(holding, message_hold=send)
 
     def holding(self, lifetime: float, hold: str | None) -> dict[str, Any]:
         """A context can lengthen the broker's hold and add its own, but never take from it."""
@@ -91,15 +143,58 @@ class Carrier:
         }
 
     async def open(self, envelope: Envelope) -> bytes:
-        """The verified bytes that were enclosed."""
+        """The verified bytes that were enclosed. Those of a forwarded envelope are its own JSON."""
         self.session.screen(envelope.tenant)
         resolver = downloads.resolver_for(self.session, envelope, self.max_size)
-        content = await resolver.content(envelope.payload, ())
+        content = await resolver.content(envelope.payload.model_copy(update={"schema_hint": None}), ())
         if not isinstance(content, RefPayload):
             return content.data
         self.check_size(content.size)
         return await downloads.get(self.session, Envelope.assemble(envelope.control, {}, content))
 
+    async def receive(self, envelope: Envelope, consumer: str | None, lifetime: float) -> bytes:
+        """`open` a message that may now wait in a queue again, and so lengthen its hold."""
+        if (send := envelope.payload.hold) is None:
+            return await self.open(envelope)
+
+        async def read() -> bytes | None:
+            with suppress(GoneError):  # the renewal may be bringing it back
+                return await self.open(envelope)
+            return None
+
+        jobs: list[Job[bytes | None]] = [read, partial(self._renew, envelope, send, consumer, lifetime)]
+        content, _ = await self.session.transport.gather(jobs, 2)
+        return await self.open(envelope) if content is None else content
+
+    async def release(self, envelope: Envelope, consumer: str) -> None:
+        """After the broker has dropped the message. That succeeded, so a failure here is only logged."""
+        try:
+            if envelope.payload.hold:
+                await holds.release(self.session, envelope, consumer=consumer)
+        except CoatcheckError as error:
+            log.warning("a finished message was not released, so its hold ends at its ttl: %s", error)
+
+    async def _renew(self, envelope: Envelope, send: str, consumer: str | None, lifetime: float) -> None:
+        session = self.session
+        try:
+            with session.context(await session.admit(envelope), {}):
+                for name in [consumer_hold(send, consumer), send] if consumer else [send]:
+                    query = {"tenant": session.stated_tenant, "name": name, "ttl": ttl_text(lifetime)}
+                    if (await session.connection.call(Renewed, "POST", "/v1/holds/renew", query)).renewed:
+                        return
+                if consumer:  # a duplicate of a message that was released
+                    await holds.undelete(session, prefix=consumer_hold(send, consumer))
+        except CoatcheckError as error:
+            level = logging.DEBUG if isinstance(error, DeniedError) else logging.WARNING  # a key may only read
+            log.log(level, "the hold of a received message was not lengthened: %s", error)
+
     def check_size(self, size: int) -> None:
         if size > self.max_size:
             raise TooLargeError(f"the message is {size} bytes and max_size is {self.max_size}: raise it on both sides")
+
+
+def _forwarded_in(body: Body) -> Envelope | None:
+    """A broken envelope travels as any other body does."""
+    with suppress(EnvelopeError, DigestMismatchError, TooLargeError):
+        return envelope_in(body)
+    return None

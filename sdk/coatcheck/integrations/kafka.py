@@ -11,8 +11,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from coatcheck.client.clients import Client
 from coatcheck.client.transport import run_blocking
 from coatcheck.errors import is_outage
-from coatcheck.integrations.carrying import Carrier, envelope_in, log
-from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError, as_body
+from coatcheck.integrations.carrying import Carrier, as_body, envelope_in, log
+from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
 __all__ = ["Consumer", "Deserializer", "Serializer", "UnreadableRecordError"]

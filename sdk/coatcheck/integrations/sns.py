@@ -3,28 +3,29 @@
 from typing import Any
 
 from coatcheck.client.clients import Client
-from coatcheck.integrations.aws_sending import USUAL_LIMIT, Entry, Sender
-from coatcheck.integrations.carrying import Carrier
+from coatcheck.integrations.aws_sending import Entry, Sender, Wrapper
+from coatcheck.integrations.carrying import DEFAULT_TTL, Carrier
 from coatcheck.lineage import Shape
 from coatcheck.units import Duration
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
 
-class SnsClient:
-    """Has every method of the client that it wraps, with the same arguments."""
+class SnsClient(Wrapper):
+    """Has every method of the client or resource that it wraps, with the same arguments."""
 
     def __init__(
         self,
         sns: Any,
         client: Client,
         *,
-        ttl: Duration = "30d",
+        ttl: Duration = DEFAULT_TTL,
         limit: int | None = None,
         shape: Shape = "one-to-one",
         max_size: int = DEFAULT_MAX_SIZE,
     ) -> None:
         self._sns = sns
-        self._sender = Sender(Carrier(client, Client, max_size), "Message", self._ask_limit, limit, ttl, shape)
+        carrier = Carrier(client, Client, max_size)
+        self._sender = Sender(carrier, "sns", "Message", self._ask_attributes, limit, ttl, shape)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_sns"), name)
@@ -41,5 +42,5 @@ class SnsClient:
 
         return self._sender.send_batch(TopicArn, PublishBatchRequestEntries, send)
 
-    def _ask_limit(self, topic: str) -> int:
-        return int(self._sns.get_topic_attributes(TopicArn=topic)["Attributes"].get("MaximumMessageSize", USUAL_LIMIT))
+    def _ask_attributes(self, topic: str) -> Any:
+        return self._sns.get_topic_attributes(TopicArn=topic)["Attributes"]

@@ -63,11 +63,3 @@ def topic_lifetime(retention: Duration, segment: Duration) -> float:
 
 def topic_hold(prefix: str, topic: str | None) -> str:
     return f"{prefix}/{hold_segment(topic)}"
-
-
-def as_body(value: Any) -> Body:
-    if isinstance(value, bytes | str):
-        return value
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
-    raise TypeError(f"a record's value is bytes or text, not {type(value).__name__}: pass an inner serializer")
