@@ -1,1 +1,0 @@
-from tests.scale.conftest import cleanup, serve, unstarted  # noqa: F401
