@@ -33,6 +33,12 @@ groups:
         labels: {severity: page}
         annotations:
           summary: A store keeps failing. Look for "store failed" in the log.
+      - alert: CoatcheckConsumerHoldsExpiring
+        expr: max by (job) (coatcheck_expiring_consumer_holds) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Messages that a consumer has not finished lose their payloads within 5 days. `coatcheck stats` says whose.
       - alert: CoatcheckDeletionPaused
         expr: max by (job) (coatcheck_deletion_paused) == 1
         for: 5m

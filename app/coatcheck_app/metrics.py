@@ -34,4 +34,5 @@ IN_WINDOW = _of_catalog("coatcheck_undelete_window_payloads", "Payloads that hav
 IN_WINDOW_BYTES = _of_catalog("coatcheck_undelete_window_bytes", "Their bytes, before compression.")
 BACKLOG = _of_catalog("coatcheck_sweep_backlog_payloads", "Payloads that nothing holds, and that are not yet swept.")
 BACKLOG_AGE = _of_catalog("coatcheck_sweep_backlog_age_seconds", "How long the first of them has waited.")
+EXPIRING_HOLDS = _of_catalog("coatcheck_expiring_consumer_holds", "Consumers' holds that will soon end unreleased.")
 DELETION_PAUSED = _of_catalog("coatcheck_deletion_paused", "Whether a fence or an operator has paused deletion.")

@@ -48,6 +48,9 @@ class Holding:
     def is_of_consumer(self, name: str) -> bool:
         return name.rpartition("/")[0] == self.message_hold
 
+    def consumer_of(self, name: str) -> str | None:
+        return check_consumer(name.rpartition("/")[2]) if self.is_of_consumer(name) else None
+
     def to_query(self) -> dict[str, Any]:
         return {"ttl": ttl_text(self.ttl), "hold": self.names, "locked": self.locked, "message_hold": self.message_hold}
 

@@ -1,7 +1,7 @@
 """What the service's JSON calls answer. An `expires_at` of None means never."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -29,6 +29,7 @@ class Page(Reply, Generic[T]):
 class Hold(Reply):
     name: str
     digest: str
+    consumer: str | None = Field(None, description="Whose hold it is, if it is a consumer's.")
     expires_at: datetime | None
     released_at: datetime | None
     locked_until: datetime | None
@@ -63,20 +64,30 @@ class Held(Reply):
     expires_at: datetime | None = Field(description="When the first of them goes, unless it is held again.")
 
 
-class Renewed(Reply):
+_IfAny = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Change(Reply):
+    """The outcome of a call that may change many things. Its other members are counts."""
+
+    cursor: _IfAny = Field(default=None, description="Only with `limit`, if there is more to do: call again with it.")
+    warning: _IfAny = Field(default=None, description="Only if a name in the call matched nothing. It says which.")
+
+
+class Renewed(Change):
     renewed: int
 
 
-class Released(Reply):
+class Released(Change):
     released: int
     locked: int = Field(description="Holds that matched and stay, because they are locked.")
 
 
-class Undeleted(Reply):
+class Undeleted(Change):
     undeleted: int = Field(description="Payloads that came back, or got back a hold.")
 
 
-class Erased(Reply):
+class Erased(Change):
     erased: int
     locked: int = Field(description="Payloads that stay, under a locked hold.")
     pending: int = Field(0, description="Of the erased, those whose bytes wait for a store, or for a pause to end.")
@@ -93,7 +104,7 @@ class Record(Reply):
     envelopes: list[Envelope]
 
 
-class Invalidated(Reply):
+class Invalidated(Change):
     invalidated: int
 
 
@@ -146,6 +157,13 @@ class EndlessHolds(Reply):
     holds: int
 
 
+class ExpiringConsumer(Reply):
+    tenant: str
+    consumer: str
+    holds: int
+    expires_at: datetime = Field(description="When the first of them ends.")
+
+
 class Stats(Totals):
     at: datetime
     tenants: list[TenantStats]
@@ -153,6 +171,9 @@ class Stats(Totals):
     backlog: Amount = Field(description="What nothing holds, and is not yet swept. The totals include it.")
     endless_holds: list[EndlessHolds] = Field(description="Holds with no end: the 100 oldest groups.")
     endless_hold_count: int
+    expiring_consumers: list[ExpiringConsumer] = Field(
+        [], description="Consumers with unreleased holds that end within 5 days: the 100 most urgent."
+    )
     deletion_paused: bool
     pause_reason: str | None = Field(description="Why deletion is paused, and what to do.")
 

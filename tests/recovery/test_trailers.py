@@ -169,3 +169,12 @@ def test_a_purge_spares_a_payload_that_can_be_recovered(embedded):
     service.configure(database_url=backup)
     assert "coatcheck recover" in refusal(service, "verify", "--purge", "--yes")
     assert len(embedded.blobs()) == 3
+
+
+def test_a_recovered_hold_is_still_its_consumers(serve):
+    service = serve()
+    service.client().put(b"x", consumers=["index"], control={"item": {"id": "1"}}, hold="kafka/index")
+    lose_catalog(service)
+    service.cli("recover")
+    service.start()
+    assert [hold.name for hold in service.client().list_holds(consumer="index").items] == ["-/-/-/1/index"]

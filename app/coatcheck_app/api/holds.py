@@ -8,26 +8,26 @@ from fastapi import APIRouter, Query
 from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import consumer_hold
-from coatcheck.names import MAX_HOLDS_A_CALL, check_hold_name
+from coatcheck.names import MAX_HOLDS_A_CALL, check_consumer, check_hold_name
 from coatcheck.replies import Held, Hold, Page, Released, Renewed, Undeleted
 from coatcheck.units import parse_ttl
 from coatcheck_app.api.bodies import OptionalEnvelope, TheEnvelope
 from coatcheck_app.api.context import Reader, TheService, Writer
 from coatcheck_app.api.documenting import taking
 from coatcheck_app.api.parameters import (
+    ChangingHolds,
     DigestInPath,
     Holds,
     InTenant,
     Lasting,
     ListingHolds,
-    MatchingHolds,
     Releasing,
     Renewing,
     Undeleting,
     holding_for,
 )
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.service import envelopes, holding, listing, times, undeleting
+from coatcheck_app.service import envelopes, holding, listing, times, undeleting, unmatched
 from coatcheck_app.service.holding import References
 
 router = APIRouter()
@@ -48,9 +48,16 @@ def release_envelope(
     tenant, names = caller.tenant(query.tenant, envelope.tenant), list(map(check_hold_name, set(query.hold)))
     if not (names or query.consumer) or len(names) > MAX_HOLDS_A_CALL:
         raise InvalidRequestError(f"name the consumer, or up to {MAX_HOLDS_A_CALL} holds, to release")
-    if query.consumer and envelope.payload.hold:
-        names.append(consumer_hold(envelope.payload.hold, query.consumer))
-    return holding.release(service, tenant, envelopes.references(service, tenant, [envelope], missing_ok=True), names)
+    consumer, message_hold = None if query.consumer is None else check_consumer(query.consumer), envelope.payload.hold
+    every_name = [*names, consumer_hold(message_hold, consumer)] if consumer and message_hold else names
+    digests = envelopes.references(service, tenant, [envelope], missing_ok=True)
+    outcome = holding.release(service, tenant, digests, every_name)
+    if outcome.released == len(digests) * (len(names) + bool(consumer)):
+        return outcome
+    warning = consumer and unmatched.consumer(service, caller, tenant, message_hold, consumer)
+    return outcome.model_copy(
+        update={"warning": warning or unmatched.on_payloads(service, caller, tenant, digests, names)}
+    )
 
 
 @router.put("/v1/payloads/{digest}/holds/{name:path}")
@@ -66,27 +73,42 @@ def release_hold(
     caller: Writer, digest: DigestInPath, name: str, query: Annotated[InTenant, Query()], service: TheService
 ) -> Released:
     """End a named hold, after the grace period."""
-    return holding.release(service, caller.tenant(query.tenant), [digest], [check_hold_name(name)])
+    outcome = holding.release(service, tenant := caller.tenant(query.tenant), [digest], [check_hold_name(name)])
+    if outcome.released:
+        return outcome
+    return outcome.model_copy(update={"warning": unmatched.on_payloads(service, caller, tenant, [digest], [name])})
 
 
 @router.get("/v1/holds")
 def list_holds(caller: Reader, query: Annotated[ListingHolds, Query()], service: TheService) -> Page[Hold]:
     """Live holds, by name."""
-    names = holding.matching(query.name, query.prefix, required=False)
-    return listing.page_of_holds(service, caller.tenant(query.tenant), names, query.cursor, query.limit)
+    selection = holding.matching(query.name, query.prefix, query.consumer, required=False)
+    return listing.page_of_holds(service, caller.tenant(query.tenant), selection, query.cursor, query.limit)
 
 
 @router.post("/v1/holds/renew")
 def renew_holds(caller: Writer, query: Annotated[Renewing, Query()], service: TheService) -> Renewed:
-    """Renew the holds with a name, or under a prefix, on every payload, also those that have lately expired."""
-    names = holding.matching(query.name, query.prefix)
-    return Renewed(renewed=holding.renew_matching(service, caller.tenant(query.tenant), names, parse_ttl(query.ttl)))
+    """Renew holds by name, prefix or consumer, on every payload, also those that have lately expired."""
+    if query.name is query.prefix is query.consumer is None:
+        raise InvalidRequestError("give a name, a prefix or a consumer")
+    selection = holding.matching(query.name, query.prefix, query.consumer, required=False)
+    tenant, pager, warning = caller.tenant(query.tenant), query.pager(caller), None
+    renewed = holding.renew_matching(service, tenant, selection, parse_ttl(query.ttl), pager)
+    if not (renewed or query.cursor or pager.cursor):
+        warning = unmatched.selection(service, caller, tenant, selection)
+        if not (warning or query.consumer):  # a consumer that has released everything needs no renewal
+            warning = f"every hold that matches {query.name or query.prefix!r} has ended: undelete may bring it back"
+    return Renewed(renewed=renewed, cursor=pager.cursor, warning=warning)
 
 
 @router.post("/v1/holds/release")
-def release_holds(caller: Writer, query: Annotated[MatchingHolds, Query()], service: TheService) -> Released:
-    """Release the holds with a name, or under a prefix, on every payload. Locked ones stay."""
-    return holding.release_matching(service, caller.tenant(query.tenant), holding.matching(query.name, query.prefix))
+def release_holds(caller: Writer, query: Annotated[ChangingHolds, Query()], service: TheService) -> Released:
+    """Release the holds with a name, or under a prefix, on every payload: all, or one consumer's. Locked ones stay."""
+    selection = holding.matching(query.name, query.prefix, query.consumer)
+    tenant, pager = caller.tenant(query.tenant), query.pager(caller)
+    outcome = holding.release_matching(service, tenant, selection, pager)
+    warning = None if outcome.released or query.cursor else unmatched.selection(service, caller, tenant, selection)
+    return outcome.model_copy(update={"cursor": pager.cursor, "warning": warning})
 
 
 @router.post("/v1/undelete", openapi_extra=taking(Envelope, required=False))
@@ -104,11 +126,18 @@ def undelete(
         != 1
     ):
         raise InvalidRequestError("give an envelope or a digest, or else a prefix, a time since when, or both")
-    since = None if query.since is None else times.parse_past(query.since, caller.now)
+    pager, warning = query.pager(caller), None
+    since = None if query.since is None else times.parse_past(query.since, pager.began_at)
     if query.prefix is not None:
-        return undeleting.undelete_prefix(service, caller.tenant(query.tenant), query.prefix, since, ttl)
+        outcome = undeleting.undelete_prefix(
+            service, tenant := caller.tenant(query.tenant), query.prefix, since, ttl, pager
+        )
+        if not (outcome.undeleted or query.cursor):
+            warning = unmatched.selection(service, caller, tenant, holding.matching(None, query.prefix))
+        return outcome.model_copy(update={"cursor": pager.cursor, "warning": warning})
     if since is not None:
-        return undeleting.undelete_since(service, caller, query.tenant, since, ttl)
+        outcome = undeleting.undelete_since(service, caller, query.tenant, since, ttl, pager)
+        return outcome.model_copy(update={"cursor": pager.cursor})
     tenant = caller.tenant(query.tenant, envelope.tenant if envelope else None)
     named: References = envelopes.references(service, tenant, [envelope]) if envelope else {str(query.digest): None}
     return undeleting.undelete(service, tenant, named, ttl)

@@ -16,6 +16,7 @@ from coatcheck.names import check_digest, check_hold_name
 from coatcheck.payloads import Encoding
 from coatcheck.strict import explain
 from coatcheck_app.service.access import Caller
+from coatcheck_app.service.paging import Pager
 
 DigestInPath = Annotated[str, Path(description="`sha256:` and 64 hex digits."), AfterValidator(check_digest)]
 _TTL = "Seconds, `90s`, `15m`, `12h`, `30d` or ISO 8601. Named holds also take `never`."
@@ -52,8 +53,20 @@ class InTenant(NoParameters):
     tenant: str | None = Field(None, description="Needed if the key has no tenant of its own, nor the envelope.")
 
 
-class Paging(NoParameters):
+class _Continuing(NoParameters):
     cursor: str | None = Field(None, max_length=2000, pattern=r"^[\w-]+$")
+
+
+class InPages(_Continuing):
+    limit: int | None = Field(
+        None, ge=1, le=1000, description="Do at most this many, and give a `cursor` for the rest. By default, do all."
+    )
+
+    def pager(self, caller: Caller) -> Pager:
+        return Pager(self.limit, self.cursor, caller.now)
+
+
+class Paging(_Continuing):
     limit: int = Field(100, ge=1, le=1000)
 
 
@@ -91,13 +104,18 @@ class Releasing(InTenant):
 class MatchingHolds(InTenant):
     name: str | None = None
     prefix: str | None = Field(None, description="Whole leading segments of hold names.")
+    consumer: str | None = Field(None, description="Only this consumer's holds.")
 
 
-class Renewing(MatchingHolds):
+class ChangingHolds(MatchingHolds, InPages):
+    pass
+
+
+class Renewing(ChangingHolds):
     ttl: str = Field(description=_TTL)
 
 
-class Undeleting(InTenant):
+class Undeleting(InTenant, InPages):
     digest: Annotated[str, AfterValidator(check_digest)] | None = None
     prefix: str | None = Field(None, description="Whole leading segments of hold names.")
     since: str | None = Field(None, description="How long ago, or a time with its zone, such as `2027-01-05T10:00Z`.")

@@ -11,8 +11,8 @@ from coatcheck.units import parse_ttl
 from coatcheck_app.api.bodies import TheEnvelope
 from coatcheck_app.api.context import Admin, Reader, TheService
 from coatcheck_app.api.documenting import taking
-from coatcheck_app.api.parameters import DigestInPath, InTenant, PagingInTenant, Signing
-from coatcheck_app.service import access, envelopes, erasing, listing, reading, times
+from coatcheck_app.api.parameters import DigestInPath, InPages, InTenant, PagingInTenant, Signing
+from coatcheck_app.service import access, envelopes, erasing, listing, reading, times, unmatched
 
 router = APIRouter()
 
@@ -68,6 +68,8 @@ def erase_envelope(
 
 
 @router.delete("/v1/tenants/{tenant}")
-def erase_tenant(caller: Admin, tenant: str, service: TheService) -> Erased:
+def erase_tenant(caller: Admin, tenant: str, query: Annotated[InPages, Query()], service: TheService) -> Erased:
     """Delete all of a tenant's payloads now, but for those under a locked hold."""
-    return erasing.erase_tenant(service, caller.tenant(tenant))
+    outcome = erasing.erase_tenant(service, tenant := caller.tenant(tenant), pager := query.pager(caller))
+    warning = None if outcome.erased else unmatched.tenant(service, tenant)
+    return outcome.model_copy(update={"cursor": pager.cursor, "warning": warning})

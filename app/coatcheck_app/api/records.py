@@ -17,7 +17,7 @@ from coatcheck.units import parse_ttl
 from coatcheck_app.api import admission, bodies, downloads
 from coatcheck_app.api.context import Reader, TheService, Writer
 from coatcheck_app.api.documenting import taking
-from coatcheck_app.api.parameters import InTenant
+from coatcheck_app.api.parameters import InPages, InTenant
 from coatcheck_app.catalog.records import RecordKey
 from coatcheck_app.service import records
 
@@ -47,7 +47,7 @@ class Recording(InTenant):
     pipeline_id: Label | None = Field(None, description="By default, the first envelope's.")
 
 
-class Invalidating(InTenant):
+class Invalidating(InTenant, InPages):
     pipeline_version: Label
     pipeline_id: Label | None = Field(None, description="By default, every pipeline's.")
 
@@ -105,10 +105,11 @@ def get_record(
 @router.delete("/cache")
 def invalidate_version(caller: Writer, query: Annotated[Invalidating, Query()], service: TheService) -> Invalidated:
     """Drop the cache entries of one pipeline version."""
-    tenant = caller.tenant(query.tenant)
-    return Invalidated(
-        invalidated=records.invalidate_version(service, tenant, query.pipeline_version, query.pipeline_id)
-    )
+    tenant, pager = caller.tenant(query.tenant), query.pager(caller)
+    count = records.invalidate_version(service, tenant, query.pipeline_version, query.pipeline_id, pager)
+    missed = not (count or query.cursor or pager.cursor)
+    warning = f"no cache entry matches the pipeline version {query.pipeline_version!r}" if missed else None
+    return Invalidated(invalidated=count, cursor=pager.cursor, warning=warning)
 
 
 @router.delete("/cache/{key:path}")

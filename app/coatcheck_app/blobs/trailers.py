@@ -54,7 +54,8 @@ class Trailer(NamedTuple):
 
 def encode(check_in: CheckIn, blob_key: str, table: bytes, data_key_id: str | None, keyring: Keyring) -> bytes:
     data_key = data_key_id and [data_key_id, keyring.data_key(data_key_id).hex()]
-    body, key_id = to_json([*check_in, data_key]) + b"\n" + table, _PLAIN
+    holds = [term if term.consumer else term[:3] for term in check_in.holds]
+    body, key_id = to_json([*check_in[:4], holds, data_key]) + b"\n" + table, _PLAIN
     if cipher := keyring.cipher(data_key_id and keyring.trailer_key_id(), blob_key):
         body, key_id = cipher.encrypt(_NONCE, body, None), bytes.fromhex(keyring.trailer_key_id())
     covered = body + _FIELDS.pack(key_id, len(body), _VERSION)
@@ -80,7 +81,7 @@ def read(site: Site, blob_key: str, stored_size: int, keyring: Keyring) -> Trail
     if data_key:
         keys[data_key[0]] = (tenant, bytes.fromhex(data_key[1]))
     blob = Blob(site.id, blob_key, data_key and data_key[0], stored_size, frames)
-    return Trailer(CheckIn(tenant, digest, size, at, list(map(Term._make, holds))), blob, keys)
+    return Trailer(CheckIn(tenant, digest, size, at, [Term(*each) for each in holds]), blob, keys)
 
 
 def is_intact(site: Site, blob: Blob) -> bool:

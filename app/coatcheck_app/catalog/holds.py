@@ -23,6 +23,7 @@ class Term(NamedTuple):
     name: str
     until: int
     locked_until: int = 0
+    consumer: str | None = None
 
 
 class NameRange(NamedTuple):
@@ -40,6 +41,13 @@ class NameRange(NamedTuple):
         return cls(prefix + "/", prefix + "0")  # "0" follows "/"
 
 
+class Selection(NamedTuple):
+    """The holds in these ranges, which are in order. With a consumer, only that one's."""
+
+    ranges: Sequence[NameRange]
+    consumer: str | None = None
+
+
 _c = holds.c
 _this = matching(holds, "tenant", "name", "digest")
 _of_payload = matching(holds, "tenant", "digest")
@@ -52,7 +60,7 @@ _placed = {"expires_at": _expiry, "ends_at": _expiry, "released_at": None}
 _PLACE = Query(
     lambda insert: (
         insert(holds)
-        .values(parameters("tenant", "name", "digest"))
+        .values(parameters("tenant", "name", "digest", "consumer", "all_consumers"))
         .values(
             expires_at=number("until"), ends_at=number("until"), locked_until=number("lock"), placed_at=number("now")
         )
@@ -62,12 +70,14 @@ _PLACE = Query(
                 **_placed,
                 "locked_until": greater(_c.locked_until, number("lock")),
                 "placed_at": case((_live, _c.placed_at), else_=number("now")),
+                **{name: func.coalesce(bindparam(name), _c[name]) for name in ("consumer", "all_consumers")},
             },
         )
     )
 )
 _recent = _c.ends_at > number("ends_after")
-_RENEW = Query(holds.update().where(*_this, _recent, _live | _c.released_at.is_(None)).values(_placed))
+_recent_if_released = _c.released_at.is_(None) | (_c.ends_at > number("released_ends_after"))
+_RENEW = Query(holds.update().where(*_this, _recent, _recent_if_released).values(_placed))
 _granted = greater(_c.expires_at, number("until"))
 _restoring = (
     holds.update()
@@ -81,20 +91,28 @@ _RELEASE = Query(
     .values(released_at=func.coalesce(_c.released_at, number("now")), ends_at=lesser(_c.ends_at, number("until")))
 )
 _FIND = Query(select(holds).where(*_this, _live))
+_FIND_EVEN_ENDED = Query(select(_c.name).where(*_this))
 _LATEST = Query(select(holds).where(*_of_payload, _live).order_by(_c.ends_at.desc()).limit(number("limit")))
 _ANY_LOCKED = Query(select(_c.name).where(*_of_payload, _live, _locked).limit(1))
 _of_name = (*matching(holds, "tenant", "name"), _live)
 _NAMED = Query(select(_c.name, _c.digest).where(*_of_name))
 _COUNT_NAMED = Query(select(func.count()).where(*_of_name))
-_PAGE = Query(
+_page = (
     select(holds)
     .where(
         *matching(holds, "tenant"),
         tuple_(_c.name, _c.digest) > tuple_(bindparam("name", type_=Name), bindparam("digest", type_=Name)),
     )
-    .where(_c.name < bindparam("high"), _recent)
+    .where(_c.name < bindparam("high"), _recent, _recent_if_released)
     .order_by(_c.name, _c.digest)
     .limit(number("limit"))
+)
+_PAGE, _PAGE_OF_CONSUMER = Query(_page), Query(_page.where(*matching(holds, "consumer")))
+_NEXT_CONSUMER = Query(
+    select(_c.consumer)
+    .where(*matching(holds, "tenant"), _c.consumer > bindparam("after"))
+    .order_by(_c.consumer)
+    .limit(1)
 )
 _ended = select(_c.tenant, _c.name, _c.digest).where(~_live).limit(number("limit")).with_for_update(skip_locked=True)
 _PURGE = Query(holds.delete().where(tuple_(_c.tenant, _c.name, _c.digest).in_(_ended)))
@@ -121,15 +139,20 @@ def place(session: Session, locked: Sequence[Payload], terms: Sequence[Term]) ->
 
 
 def _place_named(session: Session, locked: Sequence[Payload], terms: Sequence[Term]) -> None:
-    for name, until, lock in terms:
+    for name, until, lock, consumer in terms:
         if name:
             rows = ({"tenant": each.tenant, "digest": each.digest} for each in locked)
-            session.run_each(_PLACE, rows, name=name, until=until, lock=lock, now=session.now)
+            everyone = consumer and "/".join(sorted({term.consumer for term in terms if term.consumer}))
+            values = {"name": name, "until": until, "lock": lock, "consumer": consumer, "all_consumers": everyone}
+            session.run_each(_PLACE, rows, now=session.now, **values)
 
 
-def renew(session: Session, tenant: str, keys: Iterable[HoldKey], until: int, ends_after: int) -> int:
-    """Live holds, and those that ran out after `ends_after` and were not released."""
-    return session.run_each(_RENEW, _each(keys), tenant=tenant, now=session.now, until=until, ends_after=ends_after)
+def renew(
+    session: Session, tenant: str, keys: Iterable[HoldKey], until: int, ends_after: int, released_ends_after: int
+) -> int:
+    """Holds that end after `ends_after`. A released one must also end after `released_ends_after`."""
+    limits = {"ends_after": ends_after, "released_ends_after": released_ends_after}
+    return session.run_each(_RENEW, _each(keys), tenant=tenant, now=session.now, until=until, **limits)
 
 
 def restore(session: Session, payload: Payload, name: str | None, until: int, ends_after: int) -> int:
@@ -184,22 +207,42 @@ def locked_name(session: Session, payload: Payload) -> str | None:
     return None if row is None else str(row.name)
 
 
+def is_known(session: Session, tenant: str, key: HoldKey) -> bool:
+    """Whether it is live, or has ended and is not yet purged."""
+    return session.one(_FIND_EVEN_ENDED, tenant=tenant, **key._asdict()) is not None
+
+
 def page(
     session: Session,
     tenant: str,
-    ranges: Sequence[NameRange],
+    selection: Selection,
     after: HoldKey | None,
     limit: int,
     ends_after: int | None = None,
+    released_ends_after: int = -1,
 ) -> list[Row]:
-    """Holds in order of name and digest, by default the live ones. The ranges are in order too."""
-    values = {"tenant": tenant, "ends_after": session.now if ends_after is None else ends_after}
+    """Holds in order of name and digest, by default the live ones."""
+    query = _PAGE if selection.consumer is None else _PAGE_OF_CONSUMER
+    values = {
+        "tenant": tenant,
+        "consumer": selection.consumer,
+        "ends_after": session.now if ends_after is None else ends_after,
+        "released_ends_after": released_ends_after,
+    }
     rows: list[Row] = []
-    for names in ranges:
+    for names in selection.ranges:
         start = max(HoldKey(names.low, ""), after or HoldKey("", ""))
         if len(rows) < limit:
-            rows += session.rows(_PAGE, high=names.high, limit=limit - len(rows), **values, **start._asdict())
+            rows += session.rows(query, high=names.high, limit=limit - len(rows), **values, **start._asdict())
     return rows
+
+
+def consumers(session: Session, tenant: str, limit: int) -> list[str]:
+    """The first few, with one step through the index for each."""
+    found = [""]
+    while len(found) <= limit and (row := session.one(_NEXT_CONSUMER, tenant=tenant, after=found[-1])):
+        found.append(row.consumer)
+    return found[1:]
 
 
 def purge_ended(session: Session, before: int, limit: int) -> int:

@@ -82,9 +82,21 @@ holds = Table(
     Column("released_at", BigInteger),
     Column("locked_until", BigInteger, nullable=False),
     Column("placed_at", BigInteger, nullable=False, server_default="0"),
+    Column("consumer", Name),  # the name's last segment, if it is a consumer's hold
+    Column("all_consumers", Name),  # of its message, between slashes: they stay known when their own holds are purged
     Index("coatcheck_holds_by_payload", "tenant", "digest", "ends_at"),
     Index("coatcheck_holds_by_end", "ends_at"),
 )
+_OF_CONSUMER = text("consumer IS NOT NULL")
+# A hold that is locked, or that lasts under a week in all, may be meant to run out.
+AWAITING_RELEASE = text(
+    f"{_OF_CONSUMER} AND released_at IS NULL AND locked_until < expires_at AND expires_at - placed_at >= 604800000"
+)
+for name, columns, condition in (
+    ("coatcheck_holds_by_consumer", ("tenant", "consumer", "name", "digest"), _OF_CONSUMER),
+    ("coatcheck_holds_awaiting_release", ("expires_at", "tenant", "consumer"), AWAITING_RELEASE),
+):
+    Index(name, *(holds.c[each] for each in columns), sqlite_where=condition, postgresql_where=condition)
 
 # Every key that may have bytes under it and is no payload's blob.
 loose_keys = Table(

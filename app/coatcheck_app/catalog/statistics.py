@@ -9,12 +9,13 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from coatcheck_app.catalog.queries import Query, Row, Session, greater, matching, number
-from coatcheck_app.catalog.schema import NEVER, NOT_SOFT_DELETED, holds, payloads
+from coatcheck_app.catalog.schema import AWAITING_RELEASE, NEVER, NOT_SOFT_DELETED, holds, payloads
 
 _SLICE = 20_000
 _DAY = 86_400_000
 HORIZONS = {"ended": 0, "hour": _DAY // 24, "day": _DAY, "week": 7 * _DAY, "month": 31 * _DAY}
 _AGES = {"day": _DAY, "week": 7 * _DAY, "month": 31 * _DAY, "year": 366 * _DAY}
+_EXPIRY_NOTICE = 5 * _DAY
 
 
 class Tally(NamedTuple):
@@ -59,6 +60,19 @@ _overdue = (
     .subquery()
 )
 _OVERDUE = Query(select(func.count(), func.min(_overdue.c.ends_at)))
+_expiring = select(holds.c.tenant, holds.c.consumer).where(
+    AWAITING_RELEASE, holds.c.expires_at > number("now"), holds.c.expires_at <= number("soon")
+)
+_COUNT_EXPIRING = Query(
+    select(func.count()).select_from(_expiring.order_by(holds.c.expires_at).limit(number("limit")).subquery())
+)
+# The limit keeps SQLite from grouping by way of the index of all consumers' holds.
+_by_expiry = _expiring.add_columns(holds.c.expires_at).order_by(holds.c.expires_at).limit(number("limit")).subquery().c
+_EXPIRING_CONSUMERS = Query(
+    select(_by_expiry.tenant, _by_expiry.consumer, func.count(), func.min(_by_expiry.expires_at))
+    .group_by(_by_expiry.tenant, _by_expiry.consumer)
+    .order_by(func.min(_by_expiry.expires_at), _by_expiry.tenant, _by_expiry.consumer)
+)
 
 
 class _FirstSegment(FunctionElement[str]):
@@ -107,3 +121,13 @@ def overdue(session: Session, store_id: str, limit: int) -> tuple[int, int]:
     """How many payloads wait for the sweeper, up to `limit`, and the longest wait in milliseconds."""
     count, first = session.one(_OVERDUE, store_id=store_id, now=session.now, limit=limit)
     return count, 0 if first is None else session.now - first
+
+
+def count_expiring_holds(session: Session, limit: int) -> int:
+    """Consumers' holds that will soon end unreleased, up to `limit`."""
+    return int(session.one(_COUNT_EXPIRING, now=session.now, soon=session.now + _EXPIRY_NOTICE, limit=limit)[0])
+
+
+def expiring_consumers(session: Session) -> list[Row]:
+    """Whose those holds are: tenant, consumer, count and first end. The most urgent come first."""
+    return session.rows(_EXPIRING_CONSUMERS, now=session.now, soon=session.now + _EXPIRY_NOTICE, limit=NEVER)

@@ -69,6 +69,11 @@ def read(session: Session, tenant: str) -> Counts:
     return Counts(*session.one(_READ, tenant=tenant) or ())
 
 
+def has_stored(session: Session, tenant: str) -> bool:
+    """Now or ever."""
+    return session.one(_READ, tenant=tenant) is not None
+
+
 def total(session: Session) -> Counts:
     return Counts._make(map(int, session.one(_TOTAL)))
 

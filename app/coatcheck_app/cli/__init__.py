@@ -1,5 +1,6 @@
 """The `coatcheck` command. Each command imports what it needs when it runs, so that `put` starts quickly."""
 
+import io
 import os
 import sys
 from contextlib import suppress
@@ -43,6 +44,8 @@ def _options(
 def main() -> None:
     """A failure is one line on standard error, and a status that is not zero."""
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a character of some name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(_application(sys.argv[1:])(standalone_mode=False))
     except CoatcheckError as error:

@@ -14,6 +14,7 @@ from coatcheck.replies import PayloadDetails, Tombstone
 from coatcheck_app import wording
 from coatcheck_app.cli import phrasing
 from coatcheck_app.cli.output import outline
+from coatcheck_app.forwarding import innermost
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Inspection:
         fates = Counter(map(_fate, self.stored.values()))
         if not fates:
             return "inline", "the payload is in the envelope itself."
-        for reference in direct_references(self.envelope.payload) if self.envelope else ():
+        for reference in direct_references(innermost(self.envelope).payload) if self.envelope else ():
             if (details := self.stored[reference.digest]) and details.size != reference.size:
                 return (
                     "unreadable",
@@ -54,11 +55,9 @@ class Inspection:
         word, sentence = self.verdict()
         yield f"{word.upper()}: {sentence}"
         if self.envelope is not None:
-            document = self.envelope.to_dict()
-            del document["coatcheck"]
-            for part in (document["payload"], *document["payload"].get("fields", {}).values()):
-                part.pop("data", None)
-            yield from ("", "What it is", *outline(document, "  "))
+            yield from ("", "What it is", *_description(self.envelope))
+            if (forwarded := innermost(self.envelope)) is not self.envelope:
+                yield from ("", "What it forwards", *_description(forwarded))
         yield from self.payload_lines()
 
     def payload_lines(self) -> Iterator[str]:
@@ -73,9 +72,17 @@ def of_digest(client: Client, digest: str) -> Inspection:
 
 
 def of_envelope(client: Client, envelope: Envelope) -> Inspection:
-    references = (*direct_references(envelope.payload), *client.references(envelope))
+    references = (*direct_references(innermost(envelope).payload), *client.references(envelope))
     digests = dict.fromkeys(reference.digest for reference in references)
     return Inspection(envelope, {digest: _details(client, digest) for digest in digests})
+
+
+def _description(envelope: Envelope) -> Iterator[str]:
+    document = envelope.to_dict()
+    del document["coatcheck"]
+    for part in (document["payload"], *document["payload"].get("fields", {}).values()):
+        part.pop("data", None)
+    return outline(document, "  ")
 
 
 def _details(client: Client, digest: str) -> PayloadDetails | None:

@@ -1,5 +1,6 @@
 """Commands that tell what is stored, and what became of it."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -34,23 +35,26 @@ def inspect(target: Target = "-", tenant: Tenant = None, url: Url = None, as_jso
         write_lines(found.lines())
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})  # a hold's name may start with "-"
 def ls(
     prefix: Annotated[str | None, typer.Argument(help="List the holds with this name, or under it.")] = None,
     holds: Annotated[bool, typer.Option("--holds", help="List all named holds, instead of payloads.")] = False,
+    consumer: Annotated[str | None, typer.Option(help="List this consumer's holds.")] = None,
     limit: Annotated[int | None, typer.Option(help="At most this many. By default all.")] = None,
     tenant: Tenant = None,
     url: Url = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
 ) -> None:
-    """List held payloads, or holds by prefix."""
+    """List held payloads, or holds by prefix or consumer."""
     from coatcheck_app.cli import phrasing
 
     if limit is not None and limit < 1:
         raise InvalidRequestError("--limit is at least 1")
     client, size = connect(url, tenant), min(limit or 1000, 1000)
-    if holds or prefix is not None:
-        rows = paged(partial(client.list_holds, prefix=prefix, limit=size))
+    if prefix and re.fullmatch("-[^/]+", prefix) and not client.list_holds(prefix=prefix, limit=1).items:
+        raise typer.BadParameter(f"{prefix} is not an option of ls, and no hold is under that name")
+    if holds or prefix is not None or consumer is not None:
+        rows = paged(partial(client.list_holds, prefix=prefix, consumer=consumer, limit=size))
         show_each(islice(rows, limit), phrasing.hold_row, as_json)
     else:
         show_each(islice(paged(partial(client.list_payloads, limit=size)), limit), phrasing.payload_row, as_json)

@@ -88,7 +88,7 @@ def _move_progress() -> AbstractContextManager[Callable[[int, int], None]]:
     return progress_bar("move") if sys.stderr.isatty() else nullcontext(log)
 
 
-@store.command()
+@store.command(context_settings={"ignore_unknown_options": True})  # a store's name may start with "-"
 def rewrite_marker(
     name: Annotated[str, typer.Argument(help="A store's name.")],
     yes: Yes = False,

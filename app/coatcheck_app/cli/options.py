@@ -1,5 +1,6 @@
 """Options that several commands take, and what they open."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,7 @@ Target = Annotated[str, typer.Argument(metavar="ENVELOPE_FILE|DIGEST", help="- i
 def connect(url: str | None, tenant: str | None) -> Client:
     if any(name.startswith("OTEL_") for name in os.environ):
         _export_spans()
+    logging.getLogger("coatcheck.client").disabled = True  # commands fail with what it would log
     # Whoever runs a command has chosen its envelope, so the envelope may name any tenant of the key.
     return Client(url, tenant=tenant, tenants=() if tenant else "*", retries=3)
 

@@ -1,13 +1,16 @@
 """Commands on one payload."""
 
+import json
+import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
 from coatcheck import Client, Envelope, jsontext
-from coatcheck.errors import InvalidRequestError, LockedError
+from coatcheck.errors import InvalidRequestError, LockedError, NotFoundError
+from coatcheck.payloads import is_forwarded
 from coatcheck_app.cli.confirmation import Yes, confirm
 from coatcheck_app.cli.options import (
     EnvelopeFile,
@@ -45,7 +48,7 @@ def put(
     """Check a file in, and print its envelope."""
     with progress_bar("put", None if file == "-" else Path(file).stat().st_size or None) as progress:
         envelope = connect(url, tenant).put(
-            standard_input() if file == "-" else Path(file),
+            _piped_input() if file == "-" else Path(file),
             ttl=ttl,
             hold=hold,
             consumers=consumer,
@@ -56,7 +59,8 @@ def put(
             skip_existing=skip_existing,
             progress=progress,
         )
-    sys.stdout.buffer.write(envelope.to_json() + b"\n")
+    # ASCII, because PowerShell decodes redirected output by its code page.
+    sys.stdout.buffer.write(json.dumps(envelope.to_dict(), separators=(",", ":")).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -70,11 +74,10 @@ def get(
     as_json: Annotated[bool, typer.Option("--json", help="With --output, say what was written.")] = False,
 ) -> None:
     """Check a payload out, verified, to a file or standard output."""
-    if output.endswith(("/", "/.")):  # a `Path` drops that, and would write a file under the folder's name
-        raise InvalidRequestError(f"--output takes a file's name, and {output!r} is a folder's")
     envelope = read_envelope(envelope_file)
     on_screen = output == "-" and sys.stdout.isatty()  # the bar would wipe out the payload's last line
-    with progress_bar("get", None if field else envelope.payload.size, hidden=on_screen) as progress:
+    size = None if field or is_forwarded(envelope.payload) else envelope.payload.size
+    with progress_bar("get", size, hidden=on_screen) as progress:
         connect(url, tenant).download(
             envelope, sys.stdout.buffer if output == "-" else output, field=field, progress=progress
         )
@@ -120,9 +123,17 @@ def erase(
         erased = client.erase_tenant(whole_tenant)
     else:
         raise InvalidRequestError("give either a payload, or --whole-tenant and no other tenant")
+    if erased.warning:
+        raise NotFoundError(erased.warning)
     show(erased, as_json)
     if erased.locked:
         raise LockedError(f"{erased.locked} payloads stay, under locked holds")
+
+
+def _piped_input() -> BinaryIO:
+    if os.path.samestat(os.fstat((stream := standard_input()).fileno()), os.stat(os.devnull)):
+        raise InvalidRequestError("there is no standard input: name the file to check in")
+    return stream
 
 
 def _describe_payloads(client: Client, target: Envelope | str) -> str:

@@ -1,5 +1,6 @@
 """Replies, put for people."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -33,6 +34,12 @@ def payload_row(payload: PayloadSummary) -> str:
 def overview(stats: Stats) -> Iterator[str]:
     if stats.deletion_paused:
         yield f"Deletion is paused: {stats.pause_reason}."
+    for late in stats.expiring_consumers:
+        yield (
+            f"Consumer {late.consumer!r} of tenant {late.tenant!r} has {count(late.holds, 'unreleased hold')} "
+            f"near the end, the first at {instant(late.expires_at)}. To renew: coatcheck hold "
+            + shlex.join(["--tenant", late.tenant, "--consumer", late.consumer, "--ttl", "45d"])
+        )
     for heading, stored in (("Stored", stats), ("In the undelete window", stats.undelete_window)):
         yield f"{heading}: {amount(stored)}, which take {size(stored.stored_bytes)}"
     yield f"Saved by deduplication: {size(stats.saved_by_deduplication)}, in {count(stats.duplicates, 'check-in')}"

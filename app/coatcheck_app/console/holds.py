@@ -9,7 +9,7 @@ from coatcheck.names import check_hold_name
 from coatcheck.replies import Released
 from coatcheck.units import parse_ttl
 from coatcheck_app import wording
-from coatcheck_app.catalog.holds import NameRange
+from coatcheck_app.catalog.holds import Selection
 from coatcheck_app.console import failures, looking_up
 from coatcheck_app.console.visits import Visit
 from coatcheck_app.service import holding, listing, times
@@ -51,7 +51,7 @@ def release_prefix(visit: Visit) -> Response:
     return _back_to_holds(visit, _told(visit, holding.release_matching(visit.service, visit.tenant(), _prefix(visit))))
 
 
-def _prefix(visit: Visit) -> list[NameRange]:
+def _prefix(visit: Visit) -> Selection:
     return holding.matching(None, visit.given("prefix") or "")
 
 

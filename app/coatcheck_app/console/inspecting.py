@@ -12,6 +12,7 @@ from coatcheck.payloads import Payload, direct_references
 from coatcheck.replies import PayloadDetails
 from coatcheck_app.catalog.database import CatalogError
 from coatcheck_app.console.previews import Preview, Previewer
+from coatcheck_app.forwarding import innermost
 from coatcheck_app.service import envelopes, listing, reading
 from coatcheck_app.service.access import Caller
 from coatcheck_app.service.core import Service
@@ -84,8 +85,9 @@ def tenant_of(caller: Caller, named: str | None, envelope: Envelope) -> str:
 
 
 def in_sight(envelope: Envelope) -> dict[str, Payload]:
-    """The payload and its fields, by pointer."""
-    return {"": envelope.payload, **(envelope.payload.fields or {})}
+    """The payload and its fields, by pointer. Of a forwarded envelope, that one's."""
+    payload = innermost(envelope).payload
+    return {"": payload, **(payload.fields or {})}
 
 
 def _weakest(parts: list[Part]) -> Part | None:
@@ -103,7 +105,7 @@ def _parts_of(service: Service, tenant: str, envelope: Envelope) -> list[Part]:
     except CoatcheckError as error:
         parts[0].state, parts[0].fault = "unreadable", str(error)
         return parts
-    direct = {reference.digest for reference in direct_references(envelope.payload)}
+    direct = {reference.digest for reference in direct_references(innermost(envelope).payload)}
     return parts + [Part(None, digest, size) for digest, size in every.items() if digest not in direct]
 
 

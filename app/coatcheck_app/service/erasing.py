@@ -1,6 +1,6 @@
 """Deleting on an admin's word, whatever holds a payload, unless a hold is locked."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,10 +12,12 @@ from coatcheck.replies import Erased
 from coatcheck_app.blobs.deleting import delete_claimed
 from coatcheck_app.blobs.fencing import explain_pause
 from coatcheck_app.catalog import holds, loose_keys, payloads, records
+from coatcheck_app.catalog.holds import HoldKey
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.catalog.queries import BATCH, Session
-from coatcheck_app.service import audit, reading
+from coatcheck_app.catalog.queries import Session
+from coatcheck_app.service import audit, listing, reading
 from coatcheck_app.service.core import Service
+from coatcheck_app.service.paging import Pager
 from coatcheck_app.service.walking import in_batches
 
 log = structlog.get_logger()
@@ -33,20 +35,16 @@ def erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:
     return outcome
 
 
-def erase_tenant(service: Service, tenant: str) -> Erased:
-    with audit.recording("erase-tenant", tenant=tenant) as facts:
-        facts.update(outcome := _erase_all(service, tenant))
-    return outcome
+def erase_tenant(service: Service, tenant: str, pager: Pager | None = None) -> Erased:
+    def erase_batch(keys: list[HoldKey]) -> None:
+        for name, count in _erase(service, tenant, [key.digest for key in keys]).model_dump().items():
+            facts[name] += count
 
-
-def _erase_all(service: Service, tenant: str) -> Erased:
-    while service.database.write(partial(records.erase_some, tenant=tenant, limit=BATCH)):
-        pass
-    totals, after = Counter(erased=0, locked=0), ""
-    while page := service.database.read(partial(payloads.page_of_tenant, tenant=tenant, after=after, limit=BATCH)):
-        totals.update(dict(_erase(service, tenant, [payload.digest for payload in page])))
-        after = page[-1].digest
-    return Erased(**totals)
+    pager = pager or Pager()
+    with audit.recording("erase-tenant", tenant=tenant, erased=0, locked=0, pending=0) as facts:
+        pager.repeat(lambda limit: service.database.write(partial(records.erase_some, tenant=tenant, limit=limit)))
+        pager.each(partial(listing.payload_keys, service, tenant), erase_batch)
+    return Erased(erased=facts["erased"], locked=facts["locked"], pending=facts["pending"])
 
 
 def _erase(service: Service, tenant: str, digests: Sequence[str]) -> Erased:

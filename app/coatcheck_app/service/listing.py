@@ -1,18 +1,15 @@
 """What is stored, who holds it, and what became of it."""
 
-import base64
-from collections.abc import Sequence
 from functools import partial
 
-from coatcheck.errors import InvalidRequestError
-from coatcheck.names import check_digest, check_hold_name
 from coatcheck.replies import Hold, Page, PayloadDetails, PayloadSummary, Tombstone, Usage
 from coatcheck_app.catalog import holds, identity, payloads, usage
-from coatcheck_app.catalog.holds import HoldKey, NameRange
+from coatcheck_app.catalog.holds import HoldKey, Selection
 from coatcheck_app.catalog.payloads import Payload
 from coatcheck_app.catalog.queries import Row
 from coatcheck_app.service import reading, times, undelete_window
 from coatcheck_app.service.core import Service
+from coatcheck_app.service.paging import cursor_at, position_of
 
 _HOLDS_IN_DETAILS = 100
 
@@ -45,23 +42,28 @@ def details(service: Service, tenant: str, digest: str) -> PayloadDetails:
 
 
 def page_of_payloads(service: Service, tenant: str, cursor: str | None, limit: int) -> Page[PayloadSummary]:
-    after = "" if cursor is None else _position(cursor).digest
+    after = "" if cursor is None else position_of(cursor).digest
     found = service.database.read(
         lambda session: payloads.page_of_tenant(session, tenant, after, limit + 1, ends_after=session.now)
     )
-    following = _cursor(HoldKey("-", found[limit - 1].digest)) if len(found) > limit else None
+    following = cursor_at(HoldKey("-", found[limit - 1].digest)) if len(found) > limit else None
     return Page[PayloadSummary](items=list(map(_summary, found[:limit])), cursor=following)
 
 
-def page_of_holds(
-    service: Service, tenant: str, names: Sequence[NameRange], cursor: str | None, limit: int
-) -> Page[Hold]:
-    after = None if cursor is None else _position(cursor)
+def page_of_holds(service: Service, tenant: str, selection: Selection, cursor: str | None, limit: int) -> Page[Hold]:
+    after = None if cursor is None else position_of(cursor)
     rows, now = service.database.read(
-        lambda session: (holds.page(session, tenant, names, after, limit + 1), session.now)
+        lambda session: (holds.page(session, tenant, selection, after, limit + 1), session.now)
     )
-    following = _cursor(HoldKey(rows[limit - 1].name, rows[limit - 1].digest)) if len(rows) > limit else None
+    following = cursor_at(HoldKey(rows[limit - 1].name, rows[limit - 1].digest)) if len(rows) > limit else None
     return Page[Hold](items=[_hold(row, now) for row in rows[:limit]], cursor=following)
+
+
+def payload_keys(service: Service, tenant: str, after: HoldKey, limit: int, **ends: int) -> list[HoldKey]:
+    """Stored payloads, for a `Pager`. The tenant stands as each key's name, so that one cursor can span tenants."""
+    start = after.digest if after.name == tenant else ""
+    found = service.database.read(lambda session: payloads.page_of_tenant(session, tenant, start, limit, **ends))
+    return [HoldKey(tenant, payload.digest) for payload in found]
 
 
 def usage_of(service: Service, tenant: str) -> Usage:
@@ -82,19 +84,8 @@ def _hold(row: Row, now: int) -> Hold:
     return Hold(
         name=row.name,
         digest=row.digest,
+        consumer=row.consumer,
         expires_at=times.expiry(row.ends_at),
         released_at=None if row.released_at is None else times.instant(row.released_at),
         locked_until=times.instant(row.locked_until) if row.locked_until > now else None,
     )
-
-
-def _cursor(last: HoldKey) -> str:
-    return base64.urlsafe_b64encode(f"{last.digest} {last.name}".encode()).rstrip(b"=").decode()
-
-
-def _position(cursor: str) -> HoldKey:
-    try:
-        digest, name = base64.urlsafe_b64decode(cursor + "==").decode().split(" ", 1)
-        return HoldKey(check_hold_name(name), check_digest(digest))
-    except ValueError:
-        raise InvalidRequestError("the cursor is not one that a listing gave") from None

@@ -26,6 +26,7 @@ def measure_catalog(service: Service) -> None:
     try:
         stored = read(usage.total)
         overdue = [read(partial(statistics.overdue, store_id=site.id, limit=_MOST_COUNTED)) for site in service.sites]
+        expiring = read(partial(statistics.count_expiring_holds, limit=_MOST_COUNTED))
         paused = read(fences.pause_reason)
     except CoatcheckError:
         metrics.CATALOG_UP.set(0)
@@ -36,6 +37,7 @@ def measure_catalog(service: Service) -> None:
     metrics.IN_WINDOW_BYTES.set(stored.soft_deleted_bytes)
     metrics.BACKLOG.set(sum(waiting for waiting, _ in overdue))
     metrics.BACKLOG_AGE.set(max(wait for _, wait in overdue) / 1000)
+    metrics.EXPIRING_HOLDS.set(expiring)
     metrics.DELETION_PAUSED.set(bool(paused))
     metrics.CATALOG_UP.set(1)
 

@@ -60,7 +60,8 @@ def copy_into(service: Service, new: BlobWriter, chunks: Iterable[bytes], descri
 def _terms_of(service: Service, payload: Payload) -> list[Term]:
     """Its TTL hold, and the named holds that last longest."""
     rows = service.database.read(lambda session: holds.live_on(session, payload, MAX_HOLDS_A_CALL))
-    return [Term("", payload.ttl_ends_at), *(Term(row.name, row.ends_at, row.locked_until) for row in rows)]
+    named = (Term(row.name, row.ends_at, row.locked_until, row.consumer) for row in rows)
+    return [Term("", payload.ttl_ends_at), *named]
 
 
 def _require_lasting(payload: Payload, target: Site) -> None:

@@ -21,6 +21,7 @@ from coatcheck_app.catalog.queries import BATCH, Session
 from coatcheck_app.catalog.records import Entry, RecordKey
 from coatcheck_app.service import capacity, checking_in, envelopes, holding, reading, times
 from coatcheck_app.service.core import Service
+from coatcheck_app.service.paging import Pager
 
 _LONGEST_WRITE = 900
 
@@ -112,9 +113,17 @@ def invalidate(service: Service, tenant: str, keys: Sequence[str], pipeline_vers
     return service.database.write(delete_all)
 
 
-def invalidate_version(service: Service, tenant: str, version: str, pipeline_id: str | None) -> int:
-    some = partial(records.cached_for, tenant=tenant, version=version, pipeline_id=pipeline_id, limit=BATCH // 4)
-    return sum(invalidate(service, tenant, keys, version) for keys in iter(lambda: service.database.read(some), []))
+def invalidate_version(
+    service: Service, tenant: str, version: str, pipeline_id: str | None, pager: Pager | None = None
+) -> int:
+    def invalidate_batch(limit: int) -> int:
+        if keys := service.database.read(partial(cached, limit=min(limit, BATCH // 4))):
+            counts.append(invalidate(service, tenant, keys, version))
+        return len(keys)
+
+    cached, counts = partial(records.cached_for, tenant=tenant, version=version, pipeline_id=pipeline_id), list[int]()
+    (pager or Pager()).repeat(invalidate_batch)
+    return sum(counts)
 
 
 def _loaded(service: Service, key: RecordKey, entry: Entry) -> Record:

@@ -6,7 +6,18 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar, get_args
 
-from coatcheck.replies import Age, Amount, EndlessHolds, Expiring, Horizon, Stats, Stored, StoreStats, TenantStats
+from coatcheck.replies import (
+    Age,
+    Amount,
+    EndlessHolds,
+    Expiring,
+    ExpiringConsumer,
+    Horizon,
+    Stats,
+    Stored,
+    StoreStats,
+    TenantStats,
+)
 from coatcheck_app.blobs.fencing import explain_pause
 from coatcheck_app.catalog import identity, statistics, usage
 from coatcheck_app.catalog.statistics import Tally
@@ -32,6 +43,8 @@ def overview(service: Service, caller: Caller, tenant: str | None) -> Stats:
     in_window = {name: [each for each in found if each.ends == "soft-deleted"] for name, found in tallies.items()}
     tallies = {name: [each for each in found if each.ends != "soft-deleted"] for name, found in tallies.items()}
     endless, paused_because = _endless_holds(service, names, caller.now), explain_pause(database)
+    with _scanning:
+        expiring = database.read(statistics.expiring_consumers)
     everything = [each for found in tallies.values() for each in found]
     store_names = {row.id: row.name for row in database.read(identity.known_stores)}
 
@@ -69,6 +82,11 @@ def overview(service: Service, caller: Caller, tenant: str | None) -> Stats:
         undelete_window=Stored(**_sizes([each for found in in_window.values() for each in found])),
         endless_holds=endless[:_MOST_GROUPS],
         endless_hold_count=sum(each.holds for each in endless),
+        expiring_consumers=[
+            ExpiringConsumer(tenant=name, consumer=consumer, holds=count, expires_at=times.instant(first))
+            for name, consumer, count, first in expiring
+            if name in tallies
+        ][:_MOST_GROUPS],
         deletion_paused=paused_because is not None,
         pause_reason=paused_because,
     )

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from coatcheck.replies import Undeleted
-from coatcheck_app.catalog import holds, payloads, usage
+from coatcheck_app.catalog import holds, usage
 from coatcheck_app.catalog.holds import HoldKey
 from coatcheck_app.catalog.payloads import Payload
-from coatcheck_app.catalog.queries import BATCH, Session
-from coatcheck_app.service import audit, holding, reading, times
+from coatcheck_app.catalog.queries import Session
+from coatcheck_app.service import audit, holding, listing, reading, times
 from coatcheck_app.service.access import Caller
 from coatcheck_app.service.core import Service
 from coatcheck_app.service.holding import References
+from coatcheck_app.service.paging import Pager
 
 
 def undelete(service: Service, tenant: str, references: References, ttl: float | None) -> Undeleted:
@@ -26,7 +27,9 @@ def undelete(service: Service, tenant: str, references: References, ttl: float |
     return Undeleted(undeleted=facts["undeleted"])
 
 
-def undelete_prefix(service: Service, tenant: str, prefix: str, since: int | None, ttl: float | None) -> Undeleted:
+def undelete_prefix(
+    service: Service, tenant: str, prefix: str, since: int | None, ttl: float | None, pager: Pager | None = None
+) -> Undeleted:
     """Undo the release or expiry of the holds under a prefix, also on payloads that something else still holds."""
     ends_after = (since or 0) - 1
 
@@ -41,34 +44,41 @@ def undelete_prefix(service: Service, tenant: str, prefix: str, since: int | Non
         holding.settle_within_stores(service, session, restored.values())
         return set(restored)
 
-    names, digests = holding.matching(None, prefix), set[str]()
+    def restore_batch(keys: list[HoldKey]) -> None:
+        digests.update(holding.write_moving_outgrown(service, partial(restore, keys=keys), pager))
+        facts["undeleted"] = len(digests)
+
+    selection, digests = holding.matching(None, prefix), set[str]()
+    fetch = partial(holding.selected_keys, service, tenant, selection, ends_after=ends_after)
     with audit.recording("undelete", tenant=tenant, prefix=prefix, undeleted=0) as facts:
-        for keys in holding.batches(service, tenant, names, ends_after):
-            digests |= holding.write_moving_outgrown(service, partial(restore, keys=keys))
-            facts["undeleted"] = len(digests)
+        (pager or Pager()).each(fetch, restore_batch)
     return Undeleted(undeleted=len(digests))
 
 
-def undelete_since(service: Service, caller: Caller, tenant: str | None, since: int, ttl: float | None) -> Undeleted:
+def undelete_since(
+    service: Service, caller: Caller, tenant: str | None, since: int, ttl: float | None, pager: Pager | None = None
+) -> Undeleted:
     """Every payload that has ended since then, or is about to after a release: in one tenant, or all of the key's."""
     if tenant is None:
         tenants = [each for each in service.database.read(usage.tenants) if caller.covers(each)]
     else:
         tenants = [caller.tenant(tenant)]
-    ends_by = times.after(caller.now, service.settings.release_grace)
-    return Undeleted(undeleted=sum(_undelete_between(service, each, since, ends_by, ttl) for each in tenants))
+    pager, ends_by = pager or Pager(), times.after(caller.now, service.settings.release_grace)
+    left = (each for each in tenants if each >= pager.after.name and not pager.cursor)
+    return Undeleted(undeleted=sum(_undelete_between(service, each, since, ends_by, ttl, pager) for each in left))
 
 
-def _undelete_between(service: Service, tenant: str, since: int, ends_by: int, ttl: float | None) -> int:
-    def restore(session: Session, digests: list[str]) -> int:
-        kept = holding.lock_those_kept(service, session, tenant, digests).values()
+def _undelete_between(service: Service, tenant: str, since: int, ends_by: int, ttl: float | None, pager: Pager) -> int:
+    def restore(session: Session, keys: list[HoldKey]) -> int:
+        kept = holding.lock_those_kept(service, session, tenant, (key.digest for key in keys)).values()
         return _restore(service, session, [each for each in kept if since <= each.ends_at <= ends_by], since, ttl)
 
-    page_after, after = partial(payloads.page_of_tenant, tenant=tenant, ends_after=since - 1, ends_by=ends_by), ""
+    def restore_batch(keys: list[HoldKey]) -> None:
+        facts["undeleted"] += holding.write_moving_outgrown(service, partial(restore, keys=keys), pager)
+
+    fetch = partial(listing.payload_keys, service, tenant, ends_after=since - 1, ends_by=ends_by)
     with audit.recording("undelete", tenant=tenant, since=times.written(since), undeleted=0) as facts:
-        while page := service.database.read(partial(page_after, after=after, limit=BATCH)):
-            digests, after = [payload.digest for payload in page], page[-1].digest
-            facts["undeleted"] += holding.write_moving_outgrown(service, partial(restore, digests=digests))
+        pager.each(fetch, restore_batch)
     return int(facts["undeleted"])
 
 

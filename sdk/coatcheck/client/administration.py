@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from coatcheck import jsontext
+from coatcheck.client.changes import in_pages, reported
+from coatcheck.client.downloads import resolver_for
 from coatcheck.client.session import Session
 from coatcheck.envelope import Envelope, EnvelopeLike
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import ttl_text
 from coatcheck.names import check_digest, check_tenant, is_digest
+from coatcheck.payloads import is_forwarded
 from coatcheck.replies import (
     Erased,
     KeyInfo,
@@ -59,15 +62,15 @@ async def signed_url(session: Session, payload: EnvelopeLike, *, ttl: Duration =
 async def erase(session: Session, payload: EnvelopeLike) -> Erased:
     """Delete a payload, or all of an envelope's, now and for good, unless a hold is locked. Needs the admin scope."""
     if not is_digest(payload):
-        query = {"tenant": await session.admit(envelope := Envelope.parse(payload)) or session.stated_tenant}
-        return await session.connection.call(Erased, "POST", "/v1/erase", query, envelope.to_json())
+        query = {"tenant": await session.admit(envelope := Envelope.parse(payload))}
+        return reported(await session.connection.call(Erased, "POST", "/v1/erase", query, envelope.to_json()))
     path, tenant = await _locate(session, payload)
     return await session.connection.call(Erased, "DELETE", path, {"tenant": tenant})
 
 
 async def erase_tenant(session: Session, tenant: str) -> Erased:
     """Delete all of a tenant's payloads now, but for those under a locked hold. Needs the admin scope."""
-    return await session.connection.call(Erased, "DELETE", f"/v1/tenants/{quote(check_tenant(tenant))}", {})
+    return reported(await in_pages(session, Erased, "DELETE", f"/v1/tenants/{quote(check_tenant(tenant))}", {}))
 
 
 async def create_key(
@@ -92,6 +95,8 @@ async def _locate(session: Session, payload: EnvelopeLike) -> tuple[str, str | N
     if is_digest(payload):
         return f"/v1/payloads/{check_digest(payload)}", session.stated_tenant
     envelope = Envelope.parse(payload)
-    if envelope.payload.kind != "ref" or envelope.payload.fields or envelope.payload.encoding == "payload":
+    if is_forwarded(meant := envelope.payload):
+        meant = await resolver_for(session, envelope).narrow(meant, ())
+    if meant.kind != "ref" or meant.fields or meant.encoding == "payload":
         raise InvalidRequestError("the envelope is not one plain reference: give the digest that you mean")
-    return f"/v1/payloads/{envelope.payload.digest}", await session.admit(envelope)
+    return f"/v1/payloads/{meant.digest}", await session.admit(envelope)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar, cast
 
+from coatcheck.client.positions import unread
 from coatcheck.client.session import Session
+from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
 
 T = TypeVar("T")
@@ -35,7 +37,7 @@ class BatchResult(Generic[T]):
 async def each(
     session: Session, call: Callable[[Item], Awaitable[T]], items: Iterable[Item], concurrency: int
 ) -> list[BatchResult[T]]:
-    if isinstance(items, str | bytes | Mapping):
+    if isinstance(items, str | bytes | bytearray | memoryview | Mapping | Envelope) or hasattr(items, "read"):
         raise InvalidRequestError(f"a batch is a list of items, not one {type(items).__name__}")
     if concurrency < 1:
         raise InvalidRequestError("concurrency is at least 1")
@@ -46,4 +48,4 @@ async def each(
         except Exception as error:
             return BatchResult(None, error)
 
-    return await session.transport.gather([partial(attempt, item) for item in items], concurrency)
+    return await session.transport.gather([partial(attempt, item) for item in unread(items)], concurrency)

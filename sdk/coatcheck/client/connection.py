@@ -155,7 +155,7 @@ def parse_reply(model: type[Model], body: bytes) -> Model:
     try:
         return model.model_validate(jsontext.load(body))  # as an envelope in it would be read on its own
     except ValueError:
-        raise UnexpectedReplyError(f"the reply is not coatcheck's; check the URL: {body[:80]!r}") from None
+        raise UnexpectedReplyError("the reply is not coatcheck's; check the URL") from None
 
 
 def _query_string(query: Query) -> str:

@@ -19,6 +19,7 @@ from coatcheck.client.sources import Progress
 from coatcheck.client.transfers import Transfer
 from coatcheck.durable import replacing
 from coatcheck.envelope import Envelope, EnvelopeLike
+from coatcheck.errors import InvalidRequestError
 from coatcheck.payloads import RefPayload
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE, Resolver
 
@@ -52,6 +53,8 @@ async def download(
     progress: Progress | None = None,
 ) -> None:
     """Write the payload out, resuming after a cut. A path gets the whole, verified file or stays as it was."""
+    if isinstance(destination, str) and destination.endswith(("/", "/.")):  # a `Path` would drop that ending
+        raise InvalidRequestError(f"give a file's name to write to: {destination!r} is a folder's")
     content = await _content(session, envelope, field)
     opened = _opened(Path(destination)) if isinstance(destination, str | os.PathLike) else nullcontext(destination)
     file, written = opened.__enter__(), 0
@@ -65,6 +68,8 @@ async def download(
 
     try:
         await (write(content) if isinstance(content, bytes) else content.stream(0, content.reference.size, write))
+        if hasattr(file, "flush"):  # or whoever opens the file by its name finds it cut short
+            await session.transport.offload(file.flush)
     except BaseException:
         opened.__exit__(*sys.exc_info())
         raise

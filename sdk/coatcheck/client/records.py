@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
+from coatcheck.client.changes import in_pages, reported
+from coatcheck.client.positions import unread
 from coatcheck.client.session import Session
 from coatcheck.envelope import Envelope, EnvelopeLike
 from coatcheck.errors import InvalidRequestError, NoRecordError
@@ -28,8 +30,8 @@ async def put_record(
     appear together) the first write stays, and a later writer gets it back with `written` false.
     """
     single = isinstance(envelopes, Envelope | bytes | bytearray | memoryview | str | Mapping)
-    parsed = [Envelope.parse(each) for each in ([envelopes] if single else envelopes)]  # type: ignore[arg-type]
-    named = [tenant for envelope in parsed if (tenant := await session.admit(envelope))]
+    parsed = [Envelope.parse(each) for each in ([envelopes] if single else unread(envelopes))]  # type: ignore[arg-type]
+    named = [await session.admit(envelope) for envelope in parsed if envelope.tenant]
     query = {
         "tenant": named[0] if named else session.stated_tenant,
         "ttl": None if ttl is None else ttl_text(parse_ttl(ttl)),
@@ -58,8 +60,9 @@ async def invalidate_cache(
     if (key is None) == (pipeline_version is None):
         raise InvalidRequestError("give either a key or a pipeline_version")
     query = {"tenant": session.stated_tenant, "pipeline_version": pipeline_version, "pipeline_id": pipeline_id}
-    path = "/v1/records/cache" if key is None else _path("cache", key)
-    return await session.connection.call(Invalidated, "DELETE", path, query)
+    if key is None:
+        return reported(await in_pages(session, Invalidated, "DELETE", "/v1/records/cache", query))
+    return await session.connection.call(Invalidated, "DELETE", _path("cache", key), query)
 
 
 def _path(kind: str, key: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, cast
 
 from coatcheck.client.connection import Connection
+from coatcheck.client.positions import unread
 from coatcheck.control import Control, ControlLike
 from coatcheck.envelope import Envelope, check_routing
 from coatcheck.errors import TenantMismatchError, TenantRequiredError
@@ -82,11 +83,11 @@ class Session:
             _require_same(tenant, self.stated_tenant or ("" if self._trusted else None))
 
     async def admit(self, envelope: Envelope) -> str | None:
-        """The envelope's tenant, if this client may act for it."""
+        """The envelope's tenant, if this client may act for it. If it names none, the client's."""
         self.screen(tenant := envelope.tenant)
         if tenant is not None and not self._trusts(tenant):
             _require_same(tenant, await self.own_tenant())
-        return tenant
+        return tenant or self.stated_tenant
 
     def message(
         self, options: MessageOptions, inherited: MessageOptions | None = None
@@ -138,5 +139,5 @@ def _over(outer: MessageOptions, inner: MessageOptions) -> MessageOptions:
         merged["routing"] = {**hints, **more}
     for name in ("hold", "consumers"):
         if isinstance(merged.get(name), Iterator):  # it may be read for many messages
-            merged[name] = tuple(merged[name])
+            merged[name] = tuple(unread(merged[name]))
     return cast(MessageOptions, merged)

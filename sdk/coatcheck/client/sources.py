@@ -1,13 +1,15 @@
 """Whatever `put` is given, as a stream of chunks that is hashed on its way out."""
 
 import hashlib
+import inspect
 import io
 import os
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import IO, Any
 
+from coatcheck.client.positions import begin_reading, position_of, require_start, unread
 from coatcheck.client.transport import Chunk, Transport
 from coatcheck.errors import InvalidRequestError
 from coatcheck.names import digest_of
@@ -88,11 +90,11 @@ class Body:
         self._unhashed = b""
 
 
-def body_of(source: Source, transport: Transport, cleanup: ExitStack) -> Body:
+async def body_of(source: Source, transport: Transport, cleanup: ExitStack) -> Body:
     if isinstance(source, str):
         source = utf8(source)
     if isinstance(source, os.PathLike):
-        source = cleanup.enter_context(open(source, "rb"))  # noqa: SIM115
+        source = cleanup.enter_context(open(source, "rb"))  # noqa: SIM115, ASYNC230
     if isinstance(source, bytes | bytearray | memoryview):
         return from_memory(memoryview(source))
     if isinstance(source, io.TextIOBase):
@@ -100,9 +102,10 @@ def body_of(source: Source, transport: Transport, cleanup: ExitStack) -> Body:
     if hasattr(source, "read") and not isinstance(source, AsyncIterable):
         return _from_file(source, transport)
     if isinstance(source, AsyncIterable):
-        return _from_async_iterable(source)
+        return await _from_async_iterable(source)
     if isinstance(source, Iterable) and not isinstance(source, Mapping | set | frozenset):
-        return _from_iterator(iter(source), transport)
+        may_be_empty = isinstance(source, Collection) or inspect.isgenerator(source)
+        return _from_iterator(iter(unread(source)), transport, may_be_empty)
     raise InvalidRequestError(
         f"put takes bytes, str, a Path, a file or an iterator of bytes, not {type(source).__name__}; "
         "wrap takes other values"
@@ -113,7 +116,7 @@ def utf8(text: str) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError as error:
-        raise InvalidRequestError(f"the text is not valid Unicode: {error}") from None
+        raise InvalidRequestError(f"the text is not valid Unicode: {error.reason}, at index {error.start}") from None
 
 
 def from_memory(view: memoryview, digest: str | None = None) -> Body:
@@ -132,18 +135,22 @@ def from_memory(view: memoryview, digest: str | None = None) -> Body:
 
 
 def _from_file(file: Any, transport: Transport) -> Body:
+    if hasattr(file, "readable") and not file.readable():
+        raise InvalidRequestError("the file is open only for writing: close it, and give its Path")
+    terminal = hasattr(file, "isatty") and file.isatty()  # on macOS it has a position, which means nothing
+    require_start(position := None if terminal else position_of(file))
     try:
-        origin = file.tell()
-        size = file.seek(0, os.SEEK_END) - origin if _seeks_freely(file) else 0
+        size = file.seek(0, os.SEEK_END) if position == 0 and _seeks_freely(file) else 0
     except (AttributeError, OSError):
         size = 0
     if size <= 0:  # a pipe, or one of those files under /proc that claim to be empty
-        read = getattr(file, "read1", file.read)
-        return _from_iterator(iter(lambda: read(MIB), b""), transport)
+        if position is None and not terminal:
+            begin_reading(file)
+        return _from_iterator(_chunks_of(file, terminal), transport, may_be_empty=True)
     modified = _modified(file)
 
     def start() -> _Pull:
-        file.seek(origin)
+        file.seek(0)
         left = size
 
         def read_next() -> Chunk:
@@ -162,6 +169,15 @@ def _from_file(file: Any, transport: Transport) -> Body:
     return Body(start, size, repeatable=True)
 
 
+def _chunks_of(file: Any, terminal: bool) -> Iterator[Any]:
+    read = getattr(file, "read1", file.read)
+    # A non-blocking file's `read1` also gives nothing while it waits for data. Its `read` then gives None.
+    while (chunk := read(MIB) or (b"" if terminal else file.read(1))) != b"":
+        if chunk is None:
+            raise InvalidRequestError("the file is non-blocking, and has no data ready: make it blocking")
+        yield chunk
+
+
 def _seeks_freely(file: Any) -> bool:
     # A decompressing file says that it seeks even over a pipe, where finding its end would consume it.
     inner = getattr(file, "fileobj", None)
@@ -172,7 +188,7 @@ def _modified(file: Any) -> int | None:
     return os.fstat(file.fileno()).st_mtime_ns if isinstance(getattr(file, "raw", file), io.FileIO) else None
 
 
-def _from_iterator(chunks: Iterator[Any], transport: Transport) -> Body:
+def _from_iterator(chunks: Iterator[Any], transport: Transport, may_be_empty: bool) -> Body:
     def read_next() -> Chunk:
         batch = _Batch()
         for chunk in chunks:
@@ -180,12 +196,11 @@ def _from_iterator(chunks: Iterator[Any], transport: Transport) -> Body:
                 break
         return batch.data
 
-    return Body(lambda: lambda: transport.offload(read_next), None, repeatable=False)
+    begin_reading(chunks)
+    return _streamed(lambda: transport.offload(read_next), may_be_empty)
 
 
-def _from_async_iterable(source: AsyncIterable[Any]) -> Body:
-    chunks = aiter(source)
-
+async def _from_async_iterable(source: AsyncIterable[Any]) -> Body:
     async def pull() -> Chunk:
         batch = _Batch()
         async for chunk in chunks:
@@ -193,7 +208,32 @@ def _from_async_iterable(source: AsyncIterable[Any]) -> Body:
                 break
         return batch.data
 
-    return Body(lambda: pull, None, repeatable=False)
+    if inspect.isawaitable(position := position_of(source)):
+        try:
+            position = await position
+        except OSError:
+            position = None
+    require_start(position)
+    chunks = aiter(source)
+    if position is None:
+        begin_reading(chunks)
+    return _streamed(pull, may_be_empty=position == 0 or inspect.isasyncgen(source))
+
+
+def _streamed(pull: _Pull, may_be_empty: bool) -> Body:
+    """Most iterators look the same when they are used up as when they are empty, so those may not be empty."""
+
+    async def checked_pull() -> Chunk:
+        nonlocal may_be_empty
+        if not (chunk := await pull()) and not may_be_empty:
+            raise InvalidRequestError(
+                "the iterator gave no bytes, so it may have been read already; "
+                "to store an empty payload, give an empty file or empty bytes"
+            )
+        may_be_empty = True
+        return chunk
+
+    return Body(lambda: checked_pull, None, repeatable=False)
 
 
 class _Batch:
@@ -210,5 +250,6 @@ class _Batch:
 
 def _checked(chunk: Any) -> Chunk:
     if not isinstance(chunk, bytes | bytearray | memoryview):
-        raise InvalidRequestError(f"the source gave {type(chunk).__name__}, not bytes")
+        advice = ": open a file in binary mode ('rb'), and encode other text" if isinstance(chunk, str) else ""
+        raise InvalidRequestError(f"the source gave {type(chunk).__name__}, not bytes{advice}")
     return chunk

@@ -42,14 +42,14 @@ async def put(
 ) -> Envelope:
     """Store bytes, text, a `Path`, a binary file or an iterator of bytes, whatever the size.
 
-    When this returns, the bytes are durable. With `skip_existing` the source is hashed first, and not
-    sent if the service has an intact copy.
+    A file or generator must be at its start. When this returns, the bytes are durable. With `skip_existing`
+    the source is hashed first, and not sent if the service has an intact copy.
     """
     control, routing, holding = session.message(options)
     content_type = content_type or (TEXT_TYPE if isinstance(source, str) else OCTET_STREAM)
     description = describe(content_type, encoding, schema_hint)
     with ExitStack() as cleanup:
-        body = body_of(source, session.transport, cleanup)
+        body = await body_of(source, session.transport, cleanup)
         body.progress = progress
         tenant, digest, size = await check_in(session, body, control.pipeline.tenant, holding, skip_existing)
     payload = description.model_copy(update={"digest": digest, "size": size, "hold": holding.message_hold})
@@ -121,7 +121,7 @@ def _acknowledged(reply: bytes, digest: str, size: int) -> tuple[str, str, int]:
         tenant, stored = check_tenant(document["control"]["pipeline"]["tenant"]), document["payload"]
         stored_digest, stored_size = stored["digest"], stored["size"]
     except (ValueError, LookupError, TypeError):
-        raise UnexpectedReplyError(f"the reply is not an envelope; check the URL: {reply[:80]!r}") from None
+        raise UnexpectedReplyError("the reply is not an envelope; check the URL") from None
     if (stored_digest, stored_size) != (digest, size):
         raise DigestMismatchError(f"we sent {digest}, and the service stored {stored_digest}")
     return tenant, digest, size

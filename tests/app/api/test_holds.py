@@ -167,7 +167,7 @@ def test_a_locked_hold_withstands_release_and_erasure_until_it_expires(service, 
         with pytest.raises(LockedError):
             attempt()
     assert cc.release_holds(prefix="law").model_dump() == {"released": 1, "locked": 1}
-    assert cc.erase_tenant(tenant).model_dump() == {"erased": 1, "locked": 1}
+    assert cc.erase_tenant(tenant).model_dump() == {"erased": 1, "locked": 1, "pending": 0}
     service.advance(DAY)
     assert (fate(cc, locked), fate(cc, free)) == ("held", "erased")
     assert cc.release(locked, "law/1").released == 1

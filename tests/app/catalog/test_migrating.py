@@ -9,8 +9,9 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect
 
 from coatcheck.errors import ConfigurationError
-from coatcheck_app.catalog import fences, identity, migrating, schema
+from coatcheck_app.catalog import fences, holds, identity, migrating, schema
 from coatcheck_app.catalog.urls import open_database
+from coatcheck_app.service.holding import matching
 from coatcheck_migrations import VERSION_TABLE
 
 UPGRADE_ON_CUE = """
@@ -115,3 +116,23 @@ def test_a_catalog_of_the_first_schema_is_upgraded_with_its_rows(database, monke
     assert set(layout(database)) == set(schema.metadata.tables)
     assert execute(database, "SELECT * FROM coatcheck_usage") == [("acme", 2, 300, 0, 0)]
     assert (database.read(fences.pause_reason), database.read(identity.read).deletion_paused) == ("foreign", False)
+
+
+def test_the_holds_that_the_first_release_placed_for_consumers_are_found_by_consumer(database, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda config, _, upgrade=command.upgrade: upgrade(config, "0002"))
+        migrating.upgrade(database)
+    expected = {
+        "ingest/run-42/ocr/page-3/index": "index",
+        "-/-/-/é/é é": "é é",
+        "kafka/index": None,
+        "temporal/default/workflow/index": None,
+        "team/temporal/default/workflow/index": None,
+        "/records/cache/index": None,
+    }
+    for name in expected:
+        execute(database, f"INSERT INTO coatcheck_holds VALUES ('acme', '{name}', 'd', {2**50}, {2**50}, NULL, 0)")
+    migrating.upgrade(database)
+    assert dict(execute(database, "SELECT name, consumer FROM coatcheck_holds")) == expected
+    found = database.read(lambda session: holds.page(session, "acme", matching(None, None, "index", False), None, 9))
+    assert [row.name for row in found] == ["ingest/run-42/ocr/page-3/index"]

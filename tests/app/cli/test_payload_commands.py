@@ -9,6 +9,7 @@ import urllib3
 
 from coatcheck import Envelope, __version__
 from coatcheck.units import MIB
+from tests.app.forwarded import forwarded
 from tests.support.inspecting import blob_file, fate, flip_byte, minutes_until
 from tests.support.service_process import COATCHECK
 
@@ -35,6 +36,50 @@ def test_puts_options_reach_the_envelope_and_the_holds(cli, service, cc, tenant)
     details = cc.details(envelope)
     assert {hold.name for hold in details.holds} == {"a", "b", "ingest/run-1/ocr/p3/index"}
     assert minutes_until(service, details.expires_at) == 120
+
+
+@pytest.mark.parametrize("redirected", ["ascii", "utf-8-sig", "utf-16"])
+def test_json_output_is_ascii_and_reads_back_as_powershell_saves_it(cli, tenant, redirected):
+    routing, on_windows = {"to": "Zoë 東京 🧥"}, {"PYTHONIOENCODING": "cp1252"}
+    options = ["--tenant", tenant, "--hold", "東京", "--routing", json.dumps(routing, ensure_ascii=False)]
+    message = cli("put", *options, input=b"content", env=on_windows).decode("ascii").encode(redirected)
+    assert cli("get", input=message) == b"content"
+    assert json.loads(cli("inspect", "--json", input=message).decode("ascii"))["routing"] == routing
+    assert json.loads(cli("ls", "東京", "--json", "--tenant", tenant).decode("ascii"))["name"] == "東京"
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(cli, cc, tenant):
+    cc.put(b"x", hold="東京")
+    assert rb"\u6771\u4eac" in cli("ls", "--holds", "--tenant", tenant, env={"PYTHONIOENCODING": "cp1252"})
+
+
+def test_put_refuses_standard_input_that_is_absent_or_partly_read(service, cc, tenant, tmp_path):
+    (path := tmp_path / "table").write_bytes(b"header\nrow\n")
+    with path.open("rb", buffering=0) as file:
+        file.readline()
+        assert b"at byte 7" in service.cli("put", "--tenant", tenant, stdin=file, check=False).stderr
+    assert b"name the file" in service.cli("put", "--tenant", tenant, check=False).stderr
+    assert cc.list_payloads().items == []
+
+
+def test_erasing_a_mistyped_tenant_fails_and_erasing_one_again_does_not(cli, cc, tenant):
+    cc.put(b"x")
+    assert "never stored" in cli.failure("erase", "--whole-tenant", f"{tenant}x")
+    assert [cli.json("erase", "--whole-tenant", tenant)["erased"] for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_commands_follow_a_forwarded_envelope(cli, cc, stored):
+    inner = cc.put(b"%PDF", content_type="application/pdf")
+    message = forwarded(inner, cc if stored else None).to_json()
+    assert cli("get", input=message) == b"%PDF"
+    assert urllib3.request("GET", cli("sign", input=message).decode().strip()).data == b"%PDF"
+    shown = cli("inspect", input=message).decode()
+    assert shown.startswith("HELD")
+    assert f"{inner.payload.digest} is held" in shown
+    assert stored or "application/pdf" in shown.partition("What it forwards")[2]
+    assert cli.json("erase", "-", input=message)["erased"] == 1 + stored
+    assert (fate(cc, inner), cli.json("inspect", input=message)["verdict"]) == ("erased", "gone")
 
 
 def test_get_gives_one_field(cli, cc):
@@ -117,7 +162,7 @@ def test_the_version_is_printed(cli):
         ("get", b'{"some": "message"}', 1, "not-an-envelope"),
         ("get", b'{"coatcheck": "v9"}', 1, "v9"),
         ("inspect sha256:12", b"", 1, "not a digest"),
-        ("get -o out/", b"", 1, "folder"),
+        ("get -o out/", b'{"coatcheck": "v1", "payload": {"kind": "json", "data": 1}}', 1, "folder"),
         ("erase --whole-tenant one --tenant another", b"", 1, "no other tenant"),
         ("keys create --tenant a --scope read --name \udcff", b"", 1, "name: "),
         ("keys revoke \udcff", b"", 1, "there is no key"),

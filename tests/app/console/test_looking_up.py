@@ -7,6 +7,7 @@ import pytest
 from coatcheck import Envelope
 from coatcheck_app.console.previews import Previewer
 from tests.app.console.visitor import Visitor, text_of
+from tests.app.forwarded import forwarded
 from tests.support.inspecting import DAY, GRACE, blob_file, flip_byte
 
 
@@ -36,6 +37,21 @@ def test_the_verdict_tells_expired_erased_unknown_and_inline_apart(service, cc, 
     assert verdict(visitor, erased) == "Gone An admin erased it 4 days ago."
     assert verdict(visitor, unknown).startswith("Unknown ")
     assert verdict(visitor, cc.wrap({"small": True})).startswith("Inline ")
+
+
+def test_a_forwarded_envelope_shows_the_payload_that_it_names(cc, visitor):
+    message = forwarded(cc.put(b"x" * 2048, content_type="application/pdf", hold="run/a", ttl="10d"))
+    assert verdict(visitor, message) == "Held 2.0 KiB, kept for 10 days by run/a."
+    assert "application/pdf" in text_of(visitor.look_up(message))
+    cc.erase(message)
+    assert verdict(visitor, message).startswith("Gone An admin erased it")
+
+
+def test_the_overview_names_a_consumer_whose_holds_will_soon_end(service, cc, key):
+    cc.put(b"x", consumers=["index"], control={"item": {"id": "1"}})
+    service.advance(27 * DAY)
+    shown = text_of(Visitor(service.url, key.key).get("/overview"))
+    assert re.search("Consumer index .* has 1 unreleased hold .* in 3 days", shown)
 
 
 def test_a_damaged_payload_is_called_unreadable_and_still_shows_its_holds(service, cc, visitor):

@@ -19,6 +19,7 @@ CASES = {
     "CoatcheckCallsFailing": (CALLS % 503, "0+1x90", "0+10x90", {}),
     "CoatcheckPayloadDamaged": ('coatcheck_damaged_reads_total{store="s"}', "1x90", "0x80 1x9", {"store": "s"}),
     "CoatcheckStoreFailing": ('coatcheck_store_errors_total{kind="full"}', "0x87 1x2", "0+1x90", {"kind": "full"}),
+    "CoatcheckConsumerHoldsExpiring": ("coatcheck_expiring_consumer_holds{}", "0x85 1x4", "3x90", {}),
     "CoatcheckDeletionPaused": ("coatcheck_deletion_paused{}", "0x90", "1x90", {}),
     "CoatcheckNotSweeping": ("coatcheck_last_successful_sweep_timestamp_seconds{}", "0+60x90", "0x90", {}),
     "CoatcheckSweeperBehind": ("coatcheck_sweep_backlog_age_seconds{}", "50x90", "0+60x90", {}),

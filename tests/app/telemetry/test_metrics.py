@@ -105,3 +105,16 @@ def test_the_backlog_is_what_has_ended_and_no_sweep_has_seen(tmp_path, scrape):
         samples = scrape(service)
     assert samples["coatcheck_sweep_backlog_payloads",] == 1
     assert samples["coatcheck_sweep_backlog_age_seconds",] >= HOUR - 60
+
+
+def test_the_gauge_of_expiring_holds_rises_days_ahead_and_falls_on_renewal(serve, scrape):
+    def gauge_reads(count):
+        wait_until(lambda: scrape(service)["coatcheck_expiring_consumer_holds",] == count)
+
+    service = serve(sweep_interval=0.1)
+    with service.client() as cc:
+        cc.put(b"x", consumers=["index", "archive"], control={"item": {"id": "1"}}, ttl="45d", hold="kafka/orders")
+        service.advance(41 * 24 * HOUR)
+        gauge_reads(2)
+        cc.renew_holds(consumer="index", ttl="45d")
+        gauge_reads(1)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from coatcheck import Client, CorruptError, GoneError, UnavailableError, UnknownPayloadError
-from coatcheck.errors import UnexpectedReplyError
+from coatcheck.errors import InvalidRequestError, UnexpectedReplyError
 from coatcheck.units import MIB
 
 LARGE = os.urandom(5 * MIB + 17)
@@ -126,3 +126,23 @@ def test_pandas_and_pyarrow_read_an_open_payload(cc):
     assert pandas.read_parquet(cc.open(parquet)).equals(frame)
     assert pandas.read_csv(cc.open(csv)).equals(frame)
     assert pyarrow.parquet.read_table(cc.open(parquet), columns=["n"]).num_rows == len(frame)
+
+
+def test_a_download_to_an_open_file_is_flushed(client, tmp_path):
+    with (path := tmp_path / "copy").open("wb") as file:
+        client.download(client.put(b"small"), file)
+        assert path.read_bytes() == b"small"
+
+
+def test_a_download_to_a_folders_name_is_refused(client, tmp_path):
+    with pytest.raises(InvalidRequestError, match="folder"):
+        client.download(client.put(b"x"), f"{tmp_path}/reports/")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_wrong_servers_reply_is_not_quoted_as_it_may_echo_the_payload(watched, proxy):
+    for call in (lambda: watched.put(b"x"), watched.usage):
+        proxy.faults.append(("answer", 200, {}))
+        with pytest.raises(UnexpectedReplyError) as refusal:
+            call()
+        assert "html" not in str(refusal.value)

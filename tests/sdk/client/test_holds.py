@@ -56,3 +56,16 @@ def test_a_signed_url_reads_without_a_key_until_its_key_is_revoked(client, conne
     assert urllib3.request("GET", url).data == b"x"
     assert client.revoke_key(key.id).revoked_at is not None
     assert urllib3.request("GET", url).status == 401
+
+
+def test_a_hold_with_no_name_or_ttl_takes_those_of_the_context(client):
+    envelope = client.put(b"x")
+    with client.context(hold="runs/7", ttl="never"):
+        assert client.hold(envelope).expires_at is None
+    assert [hold.name for hold in client.list_holds().items] == ["runs/7"]
+
+
+def test_what_a_locked_hold_keeps_from_a_large_release_or_erasure_is_logged(client, tenant, caplog):
+    client.put(b"x", hold="legal", ttl="1d", locked=True)
+    assert client.release_holds(prefix="legal").locked == client.erase_tenant(tenant).locked == 1
+    assert caplog.messages == ["locked holds kept 1 from being released or erased"] * 2

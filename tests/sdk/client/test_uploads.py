@@ -36,11 +36,6 @@ def test_a_decompressing_file_over_a_pipe_is_stored_whole(client, tmp_path):
         assert client.get(client.put(file)) == LARGE
 
 
-def test_a_file_is_read_from_where_it_stands(client):
-    (file := io.BytesIO(LARGE)).seek(5)
-    assert client.get(client.put(file)) == LARGE[5:]
-
-
 def test_a_view_of_wide_items_is_stored_as_all_its_bytes(client):
     numbers = array.array("d", range(300_000))
     assert client.get(client.put(memoryview(numbers))) == numbers.tobytes()
