@@ -6,7 +6,7 @@ import sys
 
 from coatcheck_app.server.running import ALLOCATOR
 from tests.support.nginx import Nginx
-from tests.support.server_process import Server
+from tests.support.server_process import Server, find_program
 
 _SLOW_SYNC = """
 #define _GNU_SOURCE
