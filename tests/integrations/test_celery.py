@@ -1,56 +1,41 @@
-import base64
 import json
 import pickle
-import signal
-import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
+from functools import partial
 from uuid import UUID
 
+import pandas
 import pytest
-import redis
 from celery import Celery, chord
 from celery.exceptions import Retry
+from kombu.exceptions import EncodeError
+from pandas.testing import assert_frame_equal
 
-from coatcheck import GoneError, UnavailableError
+from coatcheck import Envelope, GoneError, Parcel, TooLargeError, UnavailableError
+from coatcheck.codecs import pandas_codec
 from coatcheck.errors import ConfigurationError, TenantMismatchError
 from coatcheck.integrations.celery import install
 from tests.integrations.celery_sample import BUDGET, make_app
+from tests.integrations.celery_workers import (
+    LARGE,
+    PATIENCE,
+    Worker,
+    call,
+    deliver,
+    parked,
+    redis_broker,
+    sample_worker,
+)
 from tests.integrations.working import wait_until
-from tests.support.server_process import Server
-from tests.support.servers import Redis
-from tests.support.service_process import ServiceProcess, clean_environment
-
-ROOT = Path(__file__).parents[2]
-LARGE = "é" * BUDGET
-PATIENCE = 120
-
-
-class Worker(Server):
-    stop_signal = signal.SIGQUIT  # which also ends its children
-
-    def __init__(self, folder, module, env):
-        super().__init__(folder)
-        self._module, self._env = module, env
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def _launch(self):
-        options = ["--pool=prefork", "-c2", "-linfo", "--without-mingle", "--without-gossip", "--without-heartbeat"]
-        env = self._env | {"C_FORCE_ROOT": "1", "PYTHONPATH": str(ROOT / "examples")}
-        self._spawn(sys.executable, "-m", "celery", "-A", self._module, "worker", *options, env=env, cwd=ROOT)
-
-    def _is_ready(self):
-        return " ready." in self.log
+from tests.support.pages import blocks
+from tests.support.service_process import ServiceProcess
 
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    with Redis(tmp_path_factory.mktemp("broker"), "--appendonly", "no") as server:
-        yield server.url
+    with redis_broker(tmp_path_factory.mktemp("broker")) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
@@ -61,15 +46,14 @@ def service(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def worker(tmp_path_factory, broker, service):
-    env = clean_environment() | {"SAMPLE_BROKER": broker, "COATCHECK_URL": service.url, "COATCHECK_KEY": service.key}
-    with Worker(tmp_path_factory.mktemp("worker"), "tests.integrations.celery_sample", env) as worker:
+    with sample_worker(tmp_path_factory.mktemp("worker"), broker, service, frames=True) as worker:
         yield worker
 
 
 @pytest.fixture
 def client(service):
     service.start()
-    with service.client(tenant="default") as client:
+    with service.client(tenant="default", codecs=[pandas_codec()]) as client:
         yield client
 
 
@@ -77,24 +61,6 @@ def client(service):
 def app(broker, client, worker):
     with make_app(broker, client) as app:
         yield app
-
-
-def call(app, name, *args, **kwargs):
-    return app.tasks[name].delay(*args, **kwargs).get(PATIENCE)
-
-
-def parked(broker, queue):
-    """The body of the last message in a queue that no worker reads."""
-    with redis.Redis.from_url(broker) as connection:
-        return base64.b64decode(json.loads(connection.lpop(queue))["body"])
-
-
-def deliver(broker, queue):
-    """Move a parked message to the worker's queue."""
-    with redis.Redis.from_url(broker) as connection:
-        message = json.loads(connection.lpop(queue))
-        message["properties"]["delivery_info"]["routing_key"] = "celery"
-        connection.lpush("celery", json.dumps(message))
 
 
 def test_a_small_task_and_result_are_untouched_and_make_no_call(broker, cut_off):
@@ -203,8 +169,10 @@ def test_holds_outlive_a_countdown_and_the_results_expiry(broker, cc):
         app.send_task("echo", [LARGE], queue="unread-for-long", countdown=100 * 86_400)
         app.backend.store_result("id", LARGE, "SUCCESS")
     now = cc.details(cc.put("now")).created_at
-    days = {hold.name: round((hold.expires_at - now) / timedelta(days=1)) for hold in cc.list_holds().items}
-    assert days == {"celery/sample/results": 51, "celery/sample/tasks": 130}
+    days = {
+        hold.name.split("/")[2]: round((hold.expires_at - now) / timedelta(days=1)) for hold in cc.list_holds().items
+    }
+    assert days == {"results": 51, "tasks": 145}
 
 
 def test_results_that_never_expire_need_a_retention(broker, cc):
@@ -235,12 +203,12 @@ def test_the_example_runs(broker, service_env, run_example, tmp_path):
 def test_a_task_that_is_put_back_in_an_outage_keeps_its_serializer(broker, cc, cut_off):
     with make_app(broker, cc) as caller, make_app(broker, cut_off) as app:
         caller.send_task("echo", [LARGE], queue="pickled", serializer="pickle")
-        args, kwargs, _ = pickle.loads(parked(broker, "pickled"))
+        args, kwargs = [], pickle.loads(parked(broker, "pickled"))[1]
         echo = app.tasks["echo"]
         echo.push_request(id="id", args=args, kwargs=kwargs, delivery_info={"exchange": "", "routing_key": "pickled"})
         with pytest.raises(Retry):
             echo.before_start("id", args, kwargs)
-        assert pickle.loads(parked(broker, "pickled"))[1] == kwargs
+        assert pickle.loads(parked(broker, "pickled"))[:2] == [None, kwargs]
 
 
 def test_a_result_that_cannot_be_read_fails_no_wait_but_its_own(app, client):
@@ -261,3 +229,84 @@ def test_a_wait_raises_when_its_own_result_arrives_and_cannot_be_read(app, clien
         foreign.get(PATIENCE)
     with client.context(tenant="guest"):
         assert foreign.get(PATIENCE) == "g" * 2 * BUDGET
+
+
+def frame(rows):
+    days = pandas.date_range("2027-01-01", periods=rows, freq="min", tz="Europe/Oslo")
+    return pandas.DataFrame({"when": days, "tide": [row / 7 for row in range(rows)], "port": "Ålesund"})
+
+
+@pytest.mark.parametrize("serializer", ["json", "pickle", "yaml"])
+@pytest.mark.parametrize("rows", [2, 20_000])
+def test_a_data_frame_arrives_as_an_argument_and_as_a_result(app, rows, serializer):
+    sent = frame(rows)
+    result = app.tasks["arguments"].apply_async([[sent, "é"]], {"by": {7: sent}}, serializer=serializer)
+    [[first, text]], kwargs = result.get(PATIENCE)
+    assert text == "é"
+    assert_frame_equal(first, sent)
+    assert_frame_equal(kwargs["by"]["7"], sent)
+
+
+def test_data_frames_pass_through_retries_chains_and_chords(app):
+    tasks, frames = app.tasks, [frame(rows) for rows in range(100, 140)]
+    header = [tasks["retried"].s(frames[0]), tasks["echo"].s(frames[1]) | tasks["echo"].s()]
+    (parts, rest), _ = chord(header, tasks["arguments"].s(frames[2:]), app=app)().get(PATIENCE)
+    for arrived, sent in zip(parts + rest, frames, strict=True):
+        assert_frame_equal(arrived, sent)
+
+
+def test_a_data_frame_arrives_when_tasks_run_eagerly(broker, client):
+    with make_app(broker, client) as app:
+        app.conf.task_always_eager = True
+        assert_frame_equal(call(app, "echo", frame(3)), frame(3))
+
+
+def test_a_value_that_cannot_travel_is_refused_where_it_is_sent(broker, client, cc):
+    with make_app(broker, cc) as app, pytest.raises(EncodeError, match="DataFrame"):
+        app.send_task("echo", [frame(2)], queue="refused")
+    with make_app(broker, client, read_only=True) as app, pytest.raises(EncodeError, match=r"DataFrame.*read_only"):
+        app.send_task("echo", [frame(2)], queue="refused")
+    with make_app(broker, client, max_size=50_000) as app:
+        with pytest.raises(EncodeError, match="set"):
+            app.send_task("echo", [frame(2), {1}], queue="refused")
+        with pytest.raises(TooLargeError, match="max_size"):
+            app.send_task("echo", [frame(20_000)], queue="refused")
+
+
+def test_an_envelope_and_a_parcel_arrive_as_what_they_were(app, client):
+    envelope = client.put("scan", routing={"kind": "pdf"})
+    kinds, (first, second) = call(app, "kinds", [envelope, client.unwrap(envelope)])
+    assert kinds == ["Envelope", "Parcel"]
+    assert (type(first), type(second)) == (Envelope, Parcel)
+    assert (first, second.value()) == (envelope, "scan")
+
+
+def test_a_task_and_a_result_that_version_0_1_wrote_still_read(app, client):
+    def stored(text, hold):
+        payload = client.put(text, hold=hold).payload
+        return (
+            '{"coatcheck":"v1","control":{"pipeline":{"tenant":"default"}},"payload":{"kind":"ref","encoding":"text",'
+            f'"content_type":"text/plain; charset=utf-8","digest":"{payload.digest}","size":{payload.size}}}}}'
+        )
+
+    workflow = {"callbacks": None, "errbacks": None, "chain": None, "chord": None}
+    ticket = [stored(json.dumps([[LARGE], {}, workflow]), "celery/sample/tasks"), "application/json", "utf-8"]
+    with Celery(broker=app.conf.broker_url, set_as_current=False) as plain:
+        queued = plain.send_task("echo", [], {"__coatcheck__": ticket})
+    assert app.AsyncResult(queued.id).get(PATIENCE) == LARGE
+
+    meta = {"status": "SUCCESS", "result": LARGE, "traceback": None, "children": [], "task_id": "old"}
+    app.backend.set(app.backend.get_key_for_task("old"), stored(json.dumps(meta), "celery/sample/results"))
+    assert app.AsyncResult("old").get(PATIENCE) == LARGE
+
+
+def test_the_page_sends_a_large_argument_and_a_data_frame(cc, service_env, monkeypatch):
+    for name in ("COATCHECK_URL", "COATCHECK_KEY"):
+        monkeypatch.setenv(name, service_env[name])
+    plain, with_codec = blocks("docs/integrations/celery.md", "py")
+    names = {"Celery": partial(Celery, broker="memory://", set_as_current=False), "frame": frame(20_000)}
+    exec(plain, names)
+    names["app"].send_task("report", [LARGE * 100])
+    assert cc.usage().payloads == 1
+    exec(with_codec, names)
+    assert cc.usage().payloads == 2

@@ -8,9 +8,12 @@ from celery import signals
 from coatcheck.client.clients import Client
 from coatcheck.control import hold_segment
 from coatcheck.errors import ConfigurationError
-from coatcheck.integrations.carrying import Carrier
+from coatcheck.integrations.carrying import DEFAULT_TTL, Carrier
+from coatcheck.integrations.celery_bodies import Bodies
+from coatcheck.integrations.celery_releases import Releaser
+from coatcheck.integrations.celery_requests import track_requests
 from coatcheck.integrations.celery_results import offload_results
-from coatcheck.integrations.celery_tasks import Publisher, leave_tenant, restore_before_start
+from coatcheck.integrations.celery_tasks import Publisher, allow_eager_values, leave_tenant, restore_before_start
 from coatcheck.units import KIB, Duration, parse_ttl
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
@@ -22,24 +25,26 @@ def install(
     app: Any,
     client: Client,
     *,
+    read_only: bool = False,
     budget: int = DEFAULT_BUDGET,
-    ttl: Duration = "30d",
+    ttl: Duration = DEFAULT_TTL,
     result_retention: Duration | None = None,
     max_size: int = DEFAULT_MAX_SIZE,
 ) -> str:
     """Set up an app, in the module that callers and workers both import. Gives the prefix of its holds.
 
-    `ttl` is the longest that a task may wait in the broker, from when it is due. `result_retention` is
-    required where the backend's results do not expire.
+    With `read_only`, the first phase of a deploy, it reads what coatcheck wrote and writes as plain Celery does.
+    `ttl` is the longest that a task may wait in the broker, from when it is due, and that a chord may run.
+    `result_retention` is required where the backend's results do not expire.
     """
     if "coatcheck_holds" in vars(app):
         raise ConfigurationError("coatcheck is already installed in this app")
-    carrier = Carrier(client, Client, max_size)
+    bodies = Bodies(Carrier(client, Client, max_size), budget, read_only)
     prefix = f"celery/{hold_segment(app.main or None)}"
     retention = None if result_retention is None else parse_ttl(result_retention)
-    _hook_publishing(app, Publisher(carrier, budget, parse_ttl(ttl), f"{prefix}/tasks"))
-    _hook_tasks(app, carrier)
-    offload = partial(offload_results, carrier=carrier, budget=budget, retention=retention, hold=f"{prefix}/results")
+    _hook_publishing(app, Publisher(bodies, parse_ttl(ttl), f"{prefix}/tasks"))
+    _hook_tasks(app, bodies)
+    offload = partial(offload_results, bodies=bodies, ttl=parse_ttl(ttl), retention=retention, prefix=prefix)
     # Each thread makes a backend of its own.
     make_backend = app._get_backend
     app._get_backend = lambda: offload(make_backend())
@@ -56,16 +61,23 @@ def _hook_publishing(app: Any, publisher: Publisher) -> None:
     vars(app.amqp).pop("send_task_message", None)
 
 
-def _hook_tasks(app: Any, carrier: Carrier) -> None:
+def _hook_tasks(app: Any, bodies: Bodies) -> None:
     """Through the registry, which sees every task, whatever its base class and whenever it is defined."""
+    releaser = Releaser(bodies.session)
+
+    def hook(task: Any) -> None:
+        restore_before_start(task, bodies)
+        allow_eager_values(task, bodies)
+        track_requests(task, bodies, releaser)
 
     class Registry(type(app._tasks)):  # type: ignore[misc]
         def __setitem__(self, name: str, task: Any) -> None:
             if self.get(name) is not task:
-                restore_before_start(task, carrier)
+                hook(task)
             super().__setitem__(name, task)
 
     for task in app._tasks.values():
-        restore_before_start(task, carrier)
+        hook(task)
     app._tasks.__class__ = Registry
     signals.task_postrun.connect(leave_tenant)
+    signals.worker_shutdown.connect(releaser.stop)
