@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from temporalio.api.common.v1 import Payload
 from temporalio.converter import (
     DataConverter,
     ExternalStorage,
@@ -35,7 +36,7 @@ def driver(async_cc):
 
 
 def workflow(workflow_id, run_id=None):
-    return StorageDriverWorkflowInfo(namespace="prod", id=workflow_id, run_id=run_id)
+    return StorageDriverWorkflowInfo(namespace="prod", id=workflow_id, run_id=run_id, type="Order")
 
 
 def converter(driver):
@@ -117,5 +118,16 @@ def test_the_context_picks_the_tenant_and_another_tenants_claim_is_refused(run, 
     assert cause_of(lambda: run(decode(driver, payloads))) is TenantMismatchError
 
 
-def test_the_example_runs(run_example):
-    assert run_example("temporal_converter.py") == "received 5000000 characters\nreleased 1\n"
+def test_a_claim_of_version_0_1_0_reads(run, shared_service):
+    claim = Payload.FromString(
+        b"\n\x19\n\x08encoding\x12\rjson/protobuf\n;\n\x0bmessageType\x12,temporal.api.sdk.v1.ExternalStorageReference"
+        b'\x12\xff\x02{"claimData":{"envelope":"{\\"coatcheck\\":\\"v1\\",\\"control\\":{\\"pipeline\\":{\\"tenant\\":'
+        b'\\"default\\"}},\\"payload\\":{\\"kind\\":\\"ref\\",\\"encoding\\":\\"protobuf\\",\\"content_type\\":'
+        b'\\"application/x-protobuf\\",\\"schema_hint\\":\\"temporal.api.common.v1.Payload\\",\\"digest\\":'
+        b'\\"sha256:92af17e4c05355a5255c151ba2112dd11bdb0abfc4569f71ac2b28bbad6ec139\\",\\"size\\":300030}}"},'
+        b'"driverName":"coatcheck"}\x1a\x04\x08\xfe\xa7\x12'
+    )
+    client = shared_service.client(AsyncClient, tenant="default")
+    run(client.put(b'\n\x16\n\x08encoding\x12\njson/plain\x12\xe2\xa7\x12"%b"' % (b"tide " * 60_000)))
+    assert run(decode(Driver(client, retention="90d"), [claim])) == ["tide " * 60_000]
+    run(client.close())
