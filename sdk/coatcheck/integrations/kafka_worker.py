@@ -9,12 +9,20 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
+from coatcheck.client.transport import run_blocking
 from coatcheck.envelope import Envelope
-from coatcheck.errors import CoatcheckError, InvalidRequestError, TooLargeError
+from coatcheck.errors import CoatcheckError, EnvelopeError, TenantMismatchError, TooLargeError, is_outage
 from coatcheck.holding import ttl_text
 from coatcheck.integrations.carrying import log
 from coatcheck.integrations.topics import topic_hold, topic_lifetime
-from coatcheck.integrations.working import PAUSE_AFTER_ERROR, keep_failed, keep_result, key_of
+from coatcheck.integrations.worker_base import (
+    PAUSE_AFTER_ERROR,
+    Worker,
+    is_hosts_outage,
+    keep_failed,
+    keep_result,
+    key_of,
+)
 from coatcheck.lineage import Shape, broker_key, derive
 from coatcheck.names import check_hold_prefix
 from coatcheck.steps.host import StepHost
@@ -28,7 +36,7 @@ _MOST_RECORDS = 100
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 
 
-class KafkaWorker:
+class KafkaWorker(Worker):
     """Takes commands from one topic and sends results to another. Commands that fail for good go to `failed`."""
 
     def __init__(
@@ -48,13 +56,12 @@ class KafkaWorker:
         **connection: Any,
     ) -> None:
         """`retention` and `segment` cover `results` and `failed`. `connection` goes to both aiokafka clients."""
-        if commands in (results, failed):
-            raise InvalidRequestError("the worker would read its own output: results and failed need other topics")
-        self._commands, self._results, self._failed = commands, results, failed
+        super().__init__(connection.get("bootstrap_servers"), commands, results, failed, step)
         self._ttl, self._prefix = ttl_text(topic_lifetime(retention, segment)), check_hold_prefix(prefix)
-        self._step, self._attempts, self._shape = step, attempts, shape
+        self._attempts, self._shape = attempts, shape
         self._connection = connection
-        self._consuming = {"auto_offset_reset": "earliest", **connection, **(consumer_options or {})}
+        self._consuming: dict[str, Any] = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+        self._consuming |= {**connection, **(consumer_options or {})}
         self._consuming |= {"group_id": group_id, "enable_auto_commit": False}
 
     async def serve(self, host: StepHost, stop: asyncio.Event) -> None:
@@ -99,14 +106,15 @@ class KafkaWorker:
                 await self._send_results(host, producer, record, result)
                 return True
             except _TOO_LARGE:
-                result = self._refusal(Envelope.parse(record.value), result)
+                reason = f"a result is too large for the topic {self._results}: lower the step's budget"
+                result = await _refusal(TooLargeError(reason), host, record.value, result)
+            except CoatcheckError as error:  # a result cannot be held for as long as the topic keeps it
+                if is_outage(error):
+                    raise
+                result = await _refusal(error, host, record.value, result)
         await self._set_aside(host, producer, record)
         await self._send_results(host, producer, record, result)
         return True
-
-    def _refusal(self, command: Envelope, result: StepResult) -> StepResult:
-        error = TooLargeError(f"a result is too large for the topic {self._results}: lower the step's budget")
-        return failure(error, derive(command.control, result.envelopes[0].control.execution.step_id), command.routing)
 
     async def _set_aside(self, host: StepHost, producer: Any, record: Any) -> None:
         hold = topic_hold(self._prefix, self._failed)
@@ -115,8 +123,23 @@ class KafkaWorker:
         try:
             await send(record.value)
         except _TOO_LARGE:
-            stored = await host.in_thread(lambda: host.client.put(record.value, ttl=self._ttl, hold=hold))
-            await send(stored.to_json())
+            try:
+                stored = await host.in_thread(partial(self._stored, host, record.value, hold))
+            except CoatcheckError as error:
+                if is_hosts_outage(error, host, record.value):
+                    raise
+                place = f"{record.topic}[{record.partition}]@{record.offset}"
+                log.error("the failed command at %s is too large to copy, and cannot be stored: %s", place, error)
+            else:
+                await send(stored.to_json())
+
+    def _stored(self, host: StepHost, command: bytes, hold: str) -> Envelope:
+        """In the command's tenant, if the host works for it."""
+        tenant = None
+        with suppress(EnvelopeError, TenantMismatchError):
+            tenant = run_blocking(host.client._session.admit(Envelope.parse(command)))
+        with host.client.context(tenant=tenant):
+            return host.client.put(command, ttl=self._ttl, hold=hold)
 
     async def _send_results(self, host: StepHost, producer: Any, record: Any, result: StepResult) -> None:
         deliveries = []
@@ -125,6 +148,14 @@ class KafkaWorker:
             key = key_of(envelope, self._shape, lambda *how: broker_key(*how).encode(), record.key)
             deliveries.append(await producer.send(self._results, envelope.to_json(), key=key))
         await asyncio.gather(*deliveries)
+
+
+async def _refusal(error: CoatcheckError, host: StepHost, message: bytes, result: StepResult) -> StepResult:
+    """A failure in place of a result that cannot be sent."""
+    command = await host.in_thread(partial(host._unforwarded, Envelope.parse(message)))
+    if isinstance(command, StepResult):
+        raise error  # it could be read a moment ago, so it is tried again
+    return failure(error, derive(command.control, result.envelopes[0].control.execution.step_id), command.routing)
 
 
 class _InHand(ConsumerRebalanceListener):  # type: ignore[misc]

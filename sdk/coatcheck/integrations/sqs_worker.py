@@ -1,22 +1,28 @@
 """The step host as an SQS worker."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from coatcheck.envelope import Envelope
+from coatcheck.client.clients import Client
+from coatcheck.client.transport import run_blocking
+from coatcheck.control import hold_segment
+from coatcheck.envelope import MAX_ENVELOPE_SIZE, Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError
 from coatcheck.holding import ttl_text
 from coatcheck.integrations.aws_bodies import ticket_in
 from coatcheck.integrations.aws_sending import MOST_ENTRIES, group_id
-from coatcheck.integrations.carrying import log
+from coatcheck.integrations.carrying import DEFAULT_TTL, Carrier, log
 from coatcheck.integrations.sqs import SqsClient
-from coatcheck.integrations.working import PAUSE_AFTER_ERROR, keep_failed, keep_result, key_of
+from coatcheck.integrations.worker_base import PAUSE_AFTER_ERROR, Worker, keep_failed, keep_result, key_of
 from coatcheck.lineage import Shape
 from coatcheck.names import check_consumer
 from coatcheck.steps.host import StepHost
@@ -26,10 +32,18 @@ from coatcheck.values.wrapping import DEFAULT_BUDGET
 
 Message = dict[str, Any]
 _PAUSE_WHEN_EMPTY = 0.05
+_LONGEST_VISIBILITY = 12 * 3600
 _AWS_ERRORS = (BotoCoreError, ClientError)
 
 
-class SqsWorker:
+@dataclass
+class _Delivery:
+    message: Message
+    hidden_until: float
+    """By the monotonic clock. After that the receipt may be stale, and SQS may accept a delete and ignore it."""
+
+
+class SqsWorker(Worker):
     """Takes commands from one queue and sends results to another. Commands that fail for good go to `failed`."""
 
     def __init__(
@@ -42,7 +56,7 @@ class SqsWorker:
         step: str | None = None,
         concurrency: int = 8,
         attempts: int = 5,
-        ttl: Duration = "30d",
+        ttl: Duration = DEFAULT_TTL,
         shape: Shape | None = None,
         release_as: str | None = None,
         visibility: int = 60,
@@ -51,13 +65,12 @@ class SqsWorker:
         """A command in hand stays hidden, `visibility` seconds at a time. `wait` is the long poll, in seconds."""
         if isinstance(sqs, SqsClient):
             raise TypeError("a worker reads and writes envelopes itself: give it the plain boto3 client")
-        if commands in (results, failed):
-            raise InvalidRequestError("the worker would read its own output: results and failed need other queues")
+        super().__init__("sqs", commands, results, failed, step)
         if concurrency < 1 or visibility < 1:
             raise InvalidRequestError("concurrency and visibility are at least 1")
-        self._sqs, self._commands, self._results, self._failed = sqs, commands, results, failed
-        self._step, self._concurrency, self._attempts, self._shape = step, concurrency, attempts, shape
-        self._ttl, self._visibility, self._wait = ttl_text(parse_ttl(ttl)), visibility, wait
+        self._sqs, self._concurrency, self._attempts, self._shape = sqs, concurrency, attempts, shape
+        self._lifetime, self._visibility, self._wait = parse_ttl(ttl), visibility, wait
+        self._ttl = ttl_text(self._lifetime)
         self._consumer = None if release_as is None else check_consumer(release_as)
         # Its own, so that busy steps never delay a renewal.
         self._threads = ThreadPoolExecutor(2 * concurrency + 1, "coatcheck-sqs")
@@ -72,10 +85,12 @@ class SqsWorker:
                 if len(in_hand) == self._concurrency:
                     await asyncio.wait(in_hand, return_when=asyncio.FIRST_COMPLETED)
                     continue
-                for message in await self._receive(self._concurrency - len(in_hand), stop):
-                    in_hand.add(tasks.create_task(self._take(host, message, budget, stop)))
+                for delivery in await self._receive(self._concurrency - len(in_hand), stop):
+                    in_hand.add(tasks.create_task(self._take(host, delivery, budget, stop)))
 
-    async def _receive(self, room: int, stop: asyncio.Event) -> list[Message]:
+    async def _receive(self, room: int, stop: asyncio.Event) -> list[_Delivery]:
+        # The timeout starts at some moment of the long poll, so it is counted from the start and covers the poll too.
+        asked_at, timeout = time.monotonic(), min(self._wait + self._visibility, _LONGEST_VISIBILITY)
         try:
             reply = await self._call(
                 self._sqs.receive_message,
@@ -84,7 +99,7 @@ class SqsWorker:
                 MaxNumberOfMessages=1 if self._commands.endswith(".fifo") else min(room, MOST_ENTRIES),
                 MessageAttributeNames=["All"],
                 MessageSystemAttributeNames=["MessageGroupId"],
-                VisibilityTimeout=self._visibility,
+                VisibilityTimeout=timeout,
                 WaitTimeSeconds=self._wait,
             )
         except _AWS_ERRORS as error:
@@ -93,59 +108,89 @@ class SqsWorker:
             return []
         if not (messages := list(reply.get("Messages", ()))):
             await stopped_within(stop, _PAUSE_WHEN_EMPTY)
-        return messages
+        return [_Delivery(message, asked_at + timeout) for message in messages]
 
-    async def _take(self, host: StepHost, message: Message, budget: int, stop: asyncio.Event) -> None:
-        hiding = asyncio.create_task(self._keep_hidden(message))
+    async def _take(self, host: StepHost, delivery: _Delivery, budget: int, stop: asyncio.Event) -> None:
+        """The results are in their queue before the command goes, so a crash can only repeat a step."""
+        message, carrier = delivery.message, Carrier(host.client, Client, MAX_ENVELOPE_SIZE)
+        command, held = _command_in(message["Body"])
+        hiding = asyncio.create_task(self._keep_hidden(delivery))
         try:
-            await self._process(host, message, budget, stop)
+            if held and (hold := held.payload.hold):  # it may go round a dead-letter queue again
+                await host.in_thread(lambda: run_blocking(carrier._renew(held, hold, self._consumer, self._lifetime)))
+            if (status := await self._answer(host, message, command, budget, stop)) is None:
+                return
+            hiding.cancel()
+            await self._call(self._sqs.delete_message, self._commands, ReceiptHandle=message["ReceiptHandle"])
+            if held and (consumer := self._consumer) and status != "failed":
+                if time.monotonic() < delivery.hidden_until:
+                    await host.in_thread(lambda: run_blocking(carrier.release(held, consumer)))
+                else:
+                    log.warning("command %s may be delivered again, so it stays held", message["MessageId"])
         except (*_AWS_ERRORS, CoatcheckError) as error:  # SQS delivers it again, and the others go on
             log.error("cannot finish command %s: %s", message["MessageId"], error)
         finally:
             hiding.cancel()
 
-    async def _process(self, host: StepHost, message: Message, budget: int, stop: asyncio.Event) -> None:
-        """The results are in their queue before the command goes, so a crash can only repeat a step."""
-        command, attributes = _command_in(message["Body"]), message.get("MessageAttributes", {})
+    async def _answer(
+        self, host: StepHost, message: Message, command: bytes, budget: int, stop: asyncio.Event
+    ) -> str | None:
+        """Run the command and send its results. Gives their status, or None if `stop` came first."""
+        attributes, hold = message.get("MessageAttributes", {}), _queue_hold(self._results)
         step = self._step or attributes.get("step", {}).get("StringValue")
         with host.client.context(ttl=self._ttl):
-            if (result := await settle(host, command, step, self._attempts, stop, budget)) is None:
-                return
-        group = message.get("Attributes", {}).get("MessageGroupId", message["MessageId"])
-        if failed := result.outcome.status == "failed":
-            await keep_failed(host, command, self._ttl, None)
+            if (result := await settle(host, command, step, self._attempts, stop, budget, hold)) is None:
+                return None
+        group, status = message.get("Attributes", {}).get("MessageGroupId"), result.outcome.status
+        if status == "failed":
+            await keep_failed(host, command, self._ttl, _queue_hold(self._failed))
             await self._send(self._failed, message["Body"], group, message["MessageId"], MessageAttributes=attributes)
+        # On a standard queue a group is a tenant's fair share, which a key for each item would undo.
+        shape = self._shape if self._results.endswith(".fifo") else None
         for index, envelope in enumerate(result.envelopes):
-            await keep_result(host, envelope, self._ttl, None)
+            await keep_result(host, envelope, self._ttl, hold)
+            own_group = key_of(envelope, shape, group_id, group)
             # The status too, or a success on redelivery would be dropped as a duplicate of the failure.
-            identity = f"{message['MessageId']}:{result.outcome.status}:{index}"
-            own_group = key_of(envelope, self._shape, group_id, group)
-            await self._send(self._results, envelope.to_json().decode(), own_group, identity)
-        await self._call(self._sqs.delete_message, self._commands, ReceiptHandle=message["ReceiptHandle"])
-        if self._consumer and not failed and Envelope.parse(command).payload.hold:
-            await host.in_thread(lambda: host.client.release(command, consumer=self._consumer))
+            await self._send(self._results, envelope.to_json().decode(), own_group, message["MessageId"], status, index)
+        return status
 
-    async def _send(self, queue: str, body: str, group: str, identity: str, **more: Any) -> None:
+    async def _send(self, queue: str, body: str, group: str | None, *identity: object, **more: Any) -> None:
+        """`identity` starts with the command's message id."""
         if queue.endswith(".fifo"):
-            more |= {"MessageGroupId": group, "MessageDeduplicationId": identity}
+            more["MessageDeduplicationId"] = ":".join(map(str, identity))
+            group = group or str(identity[0])
+        if group:
+            more["MessageGroupId"] = group
         await self._call(self._sqs.send_message, queue, MessageBody=body, **more)
 
-    async def _keep_hidden(self, message: Message) -> None:
-        request = {"ReceiptHandle": message["ReceiptHandle"], "VisibilityTimeout": self._visibility}
+    async def _keep_hidden(self, delivery: _Delivery) -> None:
+        """One renewal that fails or comes late leaves the receipt in doubt for good."""
+        request = {"ReceiptHandle": delivery.message["ReceiptHandle"], "VisibilityTimeout": self._visibility}
         while True:
             await asyncio.sleep(self._visibility / 3)
+            renewed_until = time.monotonic() + self._visibility
+            delivery.hidden_until = min(delivery.hidden_until, renewed_until)  # a renewal can also shorten it
             try:
                 await self._call(self._sqs.change_message_visibility, self._commands, **request)
             except _AWS_ERRORS as error:
-                log.warning("command %s may be delivered twice: %s", message["MessageId"], error)
+                log.warning("command %s may be delivered twice: %s", delivery.message["MessageId"], error)
+                delivery.hidden_until = -math.inf
+            if time.monotonic() < delivery.hidden_until:
+                delivery.hidden_until = renewed_until
 
     async def _call(self, method: Callable[..., Any], queue: str, **request: Any) -> Any:
         call = partial(method, QueueUrl=queue, **request)
         return await asyncio.get_running_loop().run_in_executor(self._threads, call)
 
 
-def _command_in(body: str) -> bytes:
+def _queue_hold(url: str) -> str:
+    return f"sqs/{hold_segment(url.rstrip('/').rpartition('/')[2])}"
+
+
+def _command_in(body: str) -> tuple[bytes, Envelope | None]:
+    """The command, out of any notification, and its envelope if that has a consumer's hold."""
     with suppress(CoatcheckError):  # the host says what is wrong with it
-        if (ticket := ticket_in(body)) and ticket.notification:
-            body = ticket.notification["Message"]
-    return body.encode()
+        if (ticket := ticket_in(body)) and isinstance(envelope := ticket.claim, Envelope):
+            command = ticket.notification["Message"] if ticket.notification else body
+            return command.encode(), envelope if envelope.payload.hold else None
+    return body.encode(), None

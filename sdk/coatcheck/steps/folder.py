@@ -15,6 +15,7 @@ from typing import BinaryIO
 from coatcheck import jsontext
 from coatcheck.durable import make_folder, replacing, sync_folder
 from coatcheck.envelope import MAX_ENVELOPE_SIZE
+from coatcheck.errors import InvalidRequestError
 from coatcheck.steps.host import StepHost
 from coatcheck.steps.outcomes import StepResult, log
 from coatcheck.steps.retrying import settle, stopped_within
@@ -30,6 +31,8 @@ class Folder:
 
     def __init__(self, path: str | os.PathLike[str], *, concurrency: int = 8, attempts: int = 5) -> None:
         self._inbox, self._outbox, self._failed = (Path(path) / name for name in ("inbox", "outbox", "failed"))
+        if concurrency < 1:
+            raise InvalidRequestError("concurrency is at least 1")
         self._concurrency, self._attempts = concurrency, attempts
 
     async def serve(self, host: StepHost, stop: asyncio.Event) -> None:

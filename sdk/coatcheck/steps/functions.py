@@ -2,11 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, MappingView, Sequence
 from contextlib import suppress
 from functools import partial
 from types import NoneType, SimpleNamespace
-from typing import Any, TypedDict, get_type_hints
+from typing import Any, TypedDict, TypeGuard, get_type_hints
 
 from pydantic import PydanticUserError
 
@@ -30,13 +30,16 @@ class ResultOptions(TypedDict, total=False):
     offload: str | list[str]
     hashed: bool
     schema_hint: str
+    outcomes: bool
     ttl: Duration
     hold: str | list[str]
     consumers: list[str]
 
 
 class Step:
-    def __init__(self, function: Callable[..., Any], name: str, many: bool, options: ResultOptions) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, many: bool, any_outcome: bool, options: ResultOptions
+    ) -> None:
         if unknown := options.keys() - ResultOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
         Control.of({"execution": {"step_id": name}})
@@ -47,6 +50,9 @@ class Step:
         self.input_type, self._extras = _parameters(function, name)
         self.sees_route = Route in self._extras.values()
         self.sees_control = self.input_type is Parcel or Control in self._extras.values()
+        self.any_outcome = any_outcome
+        if any_outcome and not self.sees_control:
+            raise TypeError(f"the step {name!r} could not tell a failure from a value: take a Control or a Parcel")
 
     async def results(self, value: Any, route: Route, control: Control) -> AsyncIterator[Any]:
         """It suspends only if the function does."""
@@ -69,11 +75,17 @@ class Step:
         elif isinstance(returned, AsyncIterable):
             async for result in returned:
                 yield result
-        elif isinstance(returned, Iterable) and not isinstance(returned, str | bytes | Mapping):
+        elif _is_list_of_results(returned):
             for result in returned:
                 yield result
         else:
             raise UnsupportedValueError(f"a step with many results gives a list, not a {type(returned).__name__}")
+
+
+def _is_list_of_results(value: Any) -> TypeGuard[Iterable[Any]]:
+    """Not any iterable: a model or a data frame would give its names, and a set another order on a retry."""
+    is_ordered = isinstance(value, Sequence | Iterator | MappingView)
+    return is_ordered and not isinstance(value, str | bytes | bytearray | memoryview)
 
 
 async def _next(results: AsyncIterator[Any]) -> Any:

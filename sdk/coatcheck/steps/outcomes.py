@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from coatcheck import errors
+from coatcheck.client.clients import Client
 from coatcheck.control import Control, Outcome
 from coatcheck.envelope import Envelope
 from coatcheck.payloads import JSON_TYPE, JsonPayload
@@ -47,6 +48,16 @@ class StepResult:
     def to_json(self) -> bytes:
         """An envelope, or for many results an array of them."""
         return b"[%b]" % b",".join(map(Envelope.to_json, self.envelopes)) if self.many else self.envelope.to_json()
+
+
+def attributed(error: BaseException, client: Client, command: Envelope) -> BaseException:
+    """An error about a tenant is the command's fault or the host's, depending on which of them names it."""
+    if isinstance(error, errors.TenantRequiredError) and command.tenant is None:
+        return StepError(error.code, "the host's key covers several tenants, and the command names none")
+    own = client._session.stated_tenant
+    if isinstance(error, errors.DeniedError) and str(error) == f"this key is not for tenant {own!r}":
+        return errors.DeniedError(f"the host's client works for tenant {own!r}, and its key does not")
+    return error
 
 
 def failure(error: BaseException, control: Control, routing: dict[str, str]) -> StepResult:

@@ -10,11 +10,17 @@ _LONGEST_WAIT = 30.0
 
 
 async def settle(
-    host: StepHost, command: bytes, step: str | None, attempts: int, stop: asyncio.Event, budget: int | None = None
+    host: StepHost,
+    command: bytes,
+    step: str | None,
+    attempts: int,
+    stop: asyncio.Event,
+    budget: int | None = None,
+    hold: str | None = None,
 ) -> StepResult | None:
     """The final result, or None if `stop` came first. An outage is waited out, however long it is."""
     wait = 0.1
-    while (result := await host.ahandle(command, step, budget=budget)).outcome.retryable:
+    while (result := await host.ahandle(command, step, budget=budget, hold=hold)).outcome.retryable:
         attempts -= not result.outage
         if attempts <= 0:
             break

@@ -20,7 +20,6 @@ from coatcheck.errors import (
     CoatcheckError,
     GoneError,
     InvalidEnvelopeError,
-    TenantRequiredError,
     TooLargeError,
     UnknownPayloadError,
 )
@@ -28,7 +27,7 @@ from coatcheck.lineage import derive
 from coatcheck.payloads import RefPayload
 from coatcheck.routing import Route, route_of
 from coatcheck.steps.functions import MAX_RESULTS, ResultOptions, Step
-from coatcheck.steps.outcomes import StepError, StepResult, Waiting, failure
+from coatcheck.steps.outcomes import StepError, StepResult, Waiting, attributed, failure
 from coatcheck.steps.replay import Replay
 from coatcheck.strict import explain
 from coatcheck.units import Duration
@@ -63,14 +62,14 @@ class Run:
             task = asyncio.current_task() if self._step.is_async else None
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # the caller's doing, where any other is the step's
-            if isinstance(error, TenantRequiredError) and self._command.tenant is None:
-                error = StepError(error.code, "the host's key covers several tenants, and the command names none")
-            return failure(error, derive(self._command.control, self._step.name), self._command.routing)
+            control = derive(self._command.control, self._step.name)
+            return failure(attributed(error, self._client, self._command), control, self._command.routing)
 
     async def _replayed_or_run(self, route: Route, offload: Offload) -> StepResult:
         step, control = self._step, self._command.control
-        if control.outcome.status in ("failed", "waiting") and not step.sees_control:
-            raise StepError("invalid-input", f"the input is a {control.outcome.status} result, not a value")
+        if control.outcome.status in ("failed", "waiting") and not step.any_outcome:
+            advice = "a step that handles those has any_outcome=True"
+            raise StepError("invalid-input", f"the input is a {control.outcome.status} result, not a value; {advice}")
         replay = Replay(self._client, step, self._command, self._record_ttl) if control.replay.policy else None
         if replay and (replayed := await offload(partial(self._replayed, replay))):
             return replayed

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from coatcheck import AsyncClient, Client, Parcel
-from coatcheck.steps import StepHost
+from coatcheck import AsyncClient, Client, Control, InvalidRequestError, Parcel
+from coatcheck.errors import ConfigurationError
+from coatcheck.steps import Folder, StepHost
 from tests.sdk.steps.sample_host import Scan, new_host
 
 
@@ -94,3 +95,76 @@ def test_a_command_that_names_no_tenant_is_no_outage_for_a_host_of_many(shared_s
         host.step(lambda _: os.urandom(300_000), name="large")
         result = host.handle(client.wrap(0))
     assert (result.outcome.code, result.outcome.retryable, result.outage) == ("tenant-required", False, False)
+
+
+def test_a_result_runs_the_next_step_and_never_its_own_again(cc):
+    first, second = StepHost(cc), StepHost(cc)
+    first.step(lambda number: number + 1, name="add")
+    second.step(lambda number: number * 10, name="scale")
+    result = first.handle(cc.wrap(1)).envelope
+    assert cc.unwrap(second.handle(result).envelope).value() == 20
+    assert cc.unwrap(first.handle(result, "add").envelope).value() == 3
+    assert first.handle(result).outcome.code == "unknown-step"
+    first.step(lambda number: number * 10, name="scale")
+    assert "name the next step" in cc.unwrap(first.handle(result).envelope).field("detail")
+    assert cc.unwrap(first.handle(cc.derive(result, cc.unwrap(result), step_id="scale")).envelope).value() == 20
+
+
+@pytest.mark.parametrize(
+    ("own_tenant", "covered", "scopes", "outage"),
+    [
+        (False, False, ["read", "write"], False),
+        (True, False, ["read", "write"], True),
+        (True, True, ["write"], True),
+        (True, True, ["read"], True),
+    ],
+    ids=["the command's tenant", "the host's tenant", "no read scope", "no write scope"],
+)
+def test_a_denial_is_an_outage_only_if_every_command_would_meet_it(
+    cc, shared_service, tenant, own_tenant, covered, scopes, outage
+):
+    key = cc.create_key(tenants=[tenant if covered else "other"], scopes=scopes).key
+    with Client(shared_service.url, key=key, tenant=tenant if own_tenant else None, tenants="*") as client:
+        result = new_host(client).handle(cc.put(os.urandom(300_000)), "echo")
+    assert (result.outcome.code, result.outcome.retryable, result.outage) == ("denied", outage, outage)
+
+
+def test_a_proxys_refusal_is_an_outage_and_a_steps_own_admin_call_is_not(cc, shared_service, proxy, tenant):
+    def erase_through(url):
+        with Client(url, key=key, tenant=tenant) as client:
+            host = StepHost(client)
+            host.step(lambda _: client.erase(command), name="erase")
+            return host.handle(command)
+
+    key, command = cc.create_key(tenants=[tenant], scopes=["read", "write"]).key, cc.put(b"x")
+    proxy.faults.append(("answer", 403, {}))
+    results = [erase_through(proxy.url), erase_through(shared_service.url)]
+    assert [(result.outcome.code, result.outage) for result in results] == [("denied", True), ("denied", False)]
+
+
+@pytest.mark.parametrize("returned", [Scan(title="deed", image=b"x"), {"a", "b"}, bytearray(b"ab")], ids=type)
+def test_many_results_are_not_taken_from_just_any_iterable(cc, returned):
+    host = StepHost(cc)
+    host.step(lambda _: returned, name="many", many=True)
+    assert host.handle(cc.wrap(0)).outcome.code == "unsupported-value"
+
+
+def test_only_a_step_that_asks_for_any_outcome_gets_a_failure(cc):
+    def status(_, control: Control):
+        return control.outcome.status
+
+    host = new_host(cc)
+    host.step(status)
+    host.step(status, name="handler", any_outcome=True)
+    failed = host.handle(cc.wrap("for good"), "fail").envelope
+    assert host.handle(failed, "status").outcome.code == "invalid-input"
+    assert cc.unwrap(host.handle(failed, "handler").envelope).value() == "failed"
+    with pytest.raises(TypeError, match="take a Control or a Parcel"):
+        host.step(lambda value: value, name="blind", any_outcome=True)
+
+
+def test_a_host_that_would_take_no_command_is_refused(cc, tmp_path):
+    with pytest.raises(ConfigurationError, match="name a transport"):
+        new_host(cc).serve()
+    with pytest.raises(InvalidRequestError, match="at least 1"):
+        Folder(tmp_path, concurrency=0)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from coatcheck import Control, GoneError
+from coatcheck import Control, GoneError, Parcel
 from coatcheck.steps import StepError, StepHost
 
 BASE = Control.of(
@@ -212,3 +212,27 @@ def test_the_loser_of_a_race_keeps_no_consumers_hold_on_what_only_it_made(host, 
 def test_a_step_that_returns_another_messages_parcel_replays_the_same(host, run, cc):
     host.step(lambda _: cc.unwrap(cc.wrap("found", routing={"shelf": "9"})), name="find")
     assert run("durable", "find").to_json() == run("durable", "find").to_json()
+
+
+@pytest.mark.parametrize("place", [lambda result: [result], lambda result: {"page": result}], ids=["list", "field"])
+def test_a_durable_step_does_not_record_a_failure_that_it_gathers(host, run, cc, place):
+    inner = ["nowhere", "stamp"]
+    host.step(lambda _: place(host.handle(cc.wrap(0), inner.pop(0)).envelope), name="gather")
+    refused, second, third = (run("durable", "gather") for _ in range(3))
+    assert (refused.outcome.code, second.replayed, third.replayed) == ("unsupported-value", False, True)
+
+
+def test_a_durable_step_does_not_record_a_failed_input_that_it_passes_on(host, run):
+    @host.step(any_outcome=True)
+    def forward(parcel: Parcel):
+        return parcel
+
+    assert run("durable", "forward", control={"outcome": {"status": "failed"}}).outcome.code == "unsupported-value"
+    assert not run("durable", "forward").replayed
+
+
+def test_a_durable_step_that_asks_for_outcomes_records_them_as_such(host, run, cc):
+    host.step(lambda _: [host.handle(cc.wrap(0), "nowhere").envelope], name="gather", outcomes=True)
+    first, again = (cc.unwrap(run("durable", "gather").envelope).value() for _ in range(2))
+    assert first == again
+    assert first[0]["outcome"]["code"] == "unknown-step"

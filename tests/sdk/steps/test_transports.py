@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from coatcheck.integrations.messages import Packer
 from tests.sdk.steps.hosting import HostProcess
 from tests.sdk.steps.sample_host import Scan, new_host
 from tests.support.inspecting import wait_until
@@ -67,6 +68,19 @@ def test_many_results_come_in_order_with_the_same_lineage_on_a_retry(call, step)
 def test_a_command_may_name_its_own_step(call, tenant):
     (result,) = call("", 0, control={"execution": {"id": "run-1", "step_id": "whereabouts"}}, routing={"agent": "a-7"})
     assert result.value() == [tenant, {"agent": "a-7"}, "run-1"]
+
+
+def test_a_result_does_not_run_its_own_step_again(send, call):
+    (result,) = call("echo", 0)
+    assert outcome_of(send(result.envelope.to_json())) == ("failed", "unknown-step", False)
+
+
+@pytest.mark.parametrize("limit", [1000, 100_000], ids=["by reference", "inline"])
+def test_a_forwarded_command_runs_with_its_own_control(send, cc, tenant, limit):
+    control = {"execution": {"id": "run-1", "step_id": "whereabouts"}}
+    command = cc.wrap("x" * 2000, control=control, routing={"agent": "a-7"})
+    (result,) = send(Packer(cc, "commands", limit=limit).pack(command))
+    assert cc.unwrap(result).value() == [tenant, {"agent": "a-7"}, "run-1"]
 
 
 @pytest.mark.parametrize(
