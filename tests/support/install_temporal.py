@@ -1,6 +1,7 @@
 """Installs Temporal's server from conda-forge into the folder given. It is built only for x86_64."""
 
 import asyncio
+import os
 import sys
 
 from rattler import Gateway, install
@@ -12,3 +13,4 @@ async def main(prefix):
 
 
 asyncio.run(main(sys.argv[1]))
+os._exit(0)  # rattler's threads sometimes abort an interpreter that is shutting down
