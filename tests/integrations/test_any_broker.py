@@ -14,9 +14,9 @@ from tests.support.server_fixtures import server_or_skip
 SCAN = os.urandom(5 << 20)  # more than either server takes
 
 
-@pytest.mark.parametrize(("kind", "scheme", "index"), [(RabbitMq, "amqp", 0), (Nats, "nats", 1)])
+@pytest.mark.parametrize(("kind", "index"), [(RabbitMq, 0), (Nats, 1)])
 def test_the_recipe_carries_a_large_body_and_releases_it(
-    tmp_path, monkeypatch, service_env, shared_service, cc, kind, scheme, index
+    tmp_path, monkeypatch, service_env, shared_service, cc, kind, index
 ):
     for name in ("COATCHECK_URL", "COATCHECK_KEY"):
         monkeypatch.setenv(name, service_env[name])
@@ -25,9 +25,7 @@ def test_the_recipe_carries_a_large_body_and_releases_it(
     )
     handled = []
     with server_or_skip(kind, tmp_path) as broker:
-        if awaited := eval(
-            recipe, {"url": f"{scheme}://127.0.0.1:{broker.port}", "scan": SCAN, "handle": handled.append}
-        ):
+        if awaited := eval(recipe, {"address": f"127.0.0.1:{broker.port}", "scan": SCAN, "handle": handled.append}):
             asyncio.run(awaited)
     assert (handled == [SCAN], len(cc.list_payloads().items)) == (True, 1)
     shared_service.advance(GRACE + 1)

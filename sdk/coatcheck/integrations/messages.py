@@ -61,7 +61,7 @@ class Packer(_BasePacker):
         return run_blocking(self._unpack(message))
 
     def release(self, message: Body) -> None:
-        """End this consumer's hold, once the broker has confirmed the acknowledgement. Give the message as it came."""
+        """End this consumer's hold, after acknowledging the message. Give the message as it came."""
         run_blocking(self._release(message))
 
 
