@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import confluent_kafka
 import grpc
+import nats
 import temporalio.client
 from botocore.awsrequest import AWSResponse
 from celery import Celery
@@ -18,12 +19,13 @@ from temporalio.converter import DataConverter, ExternalStorage
 from bench.measuring import alternate, heading, in_scratch_folder, require, size_text, table
 from coatcheck import AsyncClient, Client
 from coatcheck.integrations import celery, kafka, sqs, temporal
+from coatcheck.integrations.messages import AsyncPacker
 from coatcheck.units import KIB
-from tests.support.brokers import MockKafka, Moto
+from tests.support.brokers import MockKafka, Moto, Nats
 from tests.support.servers import Redis
 
 SIZES = (128, KIB, 16 * KIB)
-ALLOWANCE, SHARE = 10e-6, 0.05
+ALLOWANCE, SHARE, MOST = 10e-6, 0.05, 1.1
 # No service runs, so a call to one would end the benchmark.
 NO_SERVICE = {"url": "unused", "tenant": "bench"}
 
@@ -34,6 +36,7 @@ def main(folder):
         "SQS send and receive, replies from memory": (through_sqs, 1, 2000),
         "Kafka produce and poll, mock cluster": (through_kafka, 100, 60),
         "Celery publish, run and store, Redis": (through_celery, 1, 1000),
+        "`AsyncPacker`, JetStream publish and receive": (through_nats, 1, 1000),
         "Temporal start and result, replies from memory": (through_temporal, 1, 1000),
         "Temporal's converter alone": (through_temporals_converter, 100, 60),
     }
@@ -45,13 +48,14 @@ def main(folder):
                 plain, extra = times[False] / count, (times[True] - times[False]) / count
                 allowed = max(ALLOWANCE, SHARE * plain)
                 rows.append([name, size_text(size), *(f"{1e6 * each:.1f}" for each in (plain, extra, allowed))])
+                rows[-1].append(f"{times[True] / times[False]:.2f}")
                 if build is through_temporals_converter:  # a part of the call above, which has the target
-                    rows[-1][-1] = ""
-                elif extra > allowed:
+                    rows[-1][-2:] = "", ""
+                elif extra > allowed or times[True] > MOST * times[False]:
                     missed.append(f"{name} at {size_text(size)}")
     heading("Small messages through the integrations: median µs a message")
-    table(["Calls", "Size", "Without coatcheck", "Added", "Allowed"], rows)
-    require(not missed, f"at most 5% or 10 µs more, for {'; '.join(missed)}")
+    table(["Calls", "Size", "Without coatcheck", "Added", "Allowed", "Ratio"], rows)
+    require(not missed, f"at most 5% or 10 µs more, and at most 10%, for {'; '.join(missed)}")
 
 
 def texts(count, size):
@@ -126,6 +130,23 @@ def through_celery(stack, folder, ours):
             assert app.backend.get_result(echo.apply([body]).id) == body
 
     return run
+
+
+def through_nats(stack, folder, ours):
+    loop, packer = stack.enter_context(asyncio.Runner()), AsyncPacker(AsyncClient(**NO_SERVICE), "bench")
+    connection = loop.run(nats.connect(f"127.0.0.1:{stack.enter_context(Nats(folder)).port}"))
+    stack.callback(lambda: loop.run(connection.close()))
+    stream = connection.jetstream()
+    loop.run(stream.add_stream(name="bench", subjects=["bench"]))
+    subscription = loop.run(stream.subscribe("bench"))
+
+    async def run(bodies):
+        for body in map(str.encode, bodies):
+            await stream.publish("bench", await packer.pack(body) if ours else body)
+            message = (await subscription.next_msg()).data
+            assert (await packer.unpack(message) if ours else message) == body
+
+    return lambda bodies: loop.run(run(bodies))
 
 
 def temporals_converter(ours):
