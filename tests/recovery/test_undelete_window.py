@@ -82,7 +82,7 @@ def test_an_erasure_cannot_be_undone_and_reaches_into_the_window(service, cc, te
         service.client(key=cc.create_key(tenants=[tenant], scopes=["read"]).key).undelete(envelope)
     assert cc.erase_tenant(tenant).erased == 1
     assert "erased" in refusal(service, "undelete", envelope.payload.digest, "--tenant", tenant)
-    assert "check the prefix" in refusal(service, "undelete", "--prefix", "mistyped", "--tenant", tenant)
+    assert "matches 'mistyped'" in refusal(service, "undelete", "--prefix", "mistyped", "--tenant", tenant)
 
 
 def test_the_window_counts_towards_no_quota_and_is_shown_apart(embedded):

@@ -3,7 +3,7 @@ import os
 import pytest
 import redis
 
-from coatcheck.errors import GoneError, NoStoreFitsError, TooLargeError
+from coatcheck.errors import CorruptError, GoneError, NoStoreFitsError, TooLargeError
 from coatcheck.units import KIB, MIB
 from tests.scale.rig import blobs_in, eventually, files_in, layout, path_of, raw, redis_url, report
 from tests.support.raw_http import problem
@@ -130,3 +130,17 @@ def test_what_a_cache_loses_is_evicted_and_blocks_nothing(serve, own_redis, tmp_
     service.advance(3600)
     service.cli("sweep")
     assert client.usage().payloads == 0
+
+
+def test_a_damaged_payload_fails_a_long_renewal_only_after_its_later_pages(serve, own_redis, tmp_path):
+    server = own_redis()
+    stores = {"quick": f"{redis_url(server)}&max_ttl=1h", "main": (tmp_path / "main").as_uri()}
+    with serve(**layout({"store": "quick"}, {"store": "main"}, **stores)).client() as cc:
+        damaged = cc.put(b"damaged", hold="run/-", ttl="10m")
+        for size in range(3):
+            cc.put(bytes(size), hold=[f"run/{each}" for each in range(100)], ttl="2h")
+        with redis.Redis.from_url(server.url) as raw_redis:
+            raw_redis.delete(*(key for key in raw_redis.scan_iter() if b"coatcheck-store" not in key))
+        with pytest.raises(CorruptError, match=damaged.payload.digest):
+            cc.renew_holds(prefix="run", ttl="never")
+        assert [hold.name for hold in cc.list_holds(limit=1000).items if hold.expires_at] == ["run/-"]

@@ -40,18 +40,16 @@ def consumer(service: Service, caller: Caller, tenant: str, message_hold: str | 
 def on_payloads(
     service: Service, caller: Caller, tenant: str, digests: Collection[str], names: Sequence[str]
 ) -> str | None:
-    """If one of the names is on none of the payloads, unless they have all gone."""
+    """If the payloads are unknown, or one of the names is on none of them, unless they have all gone."""
 
     def explain(session: Session) -> str | None:
+        found = [payload for each in digests if (payload := payloads.find(session, tenant, each))]
+        if digests and not found:
+            return f"tenant {tenant!r} has no such payload, so nothing was released"
         missing = [
             name for name in names if not any(holds.is_known(session, tenant, HoldKey(name, each)) for each in digests)
         ]
-        if not (missing and digests):
-            return None
-        found = [payload for each in digests if (payload := payloads.find(session, tenant, each))]
-        if not found:
-            return f"tenant {tenant!r} has no such payload, so nothing was released"
-        if (held := next((payload for payload in found if payload.held), None)) is None:
+        if not missing or (held := next((payload for payload in found if payload.held), None)) is None:
             return None
         others = [row.name for row in holds.live_on(session, held, _MOST_NAMED + 1) if not row.name.startswith("/")]
         quoted = " or ".join(map(repr, sorted(missing)))

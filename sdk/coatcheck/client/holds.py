@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from coatcheck.client.changes import in_pages, reported
+from coatcheck.client.positions import unread
 from coatcheck.client.session import Session
 from coatcheck.control import NO_CONTROL
 from coatcheck.envelope import Envelope, EnvelopeLike
@@ -32,7 +33,7 @@ async def hold(
     if name is None and ttl is None:
         ambient = session.ambient.options
         name, ttl, locked = ambient.get("hold"), ambient.get("ttl"), locked or ambient.get("locked", False)
-    holding = Holding.of(NO_CONTROL, ttl, name, locked=locked)
+    holding = Holding.of(NO_CONTROL, ttl, name and unread(name), locked=locked)
     if not may_hold_references(parsed.payload):
         return Held(payloads=0, expires_at=None)
     return await place(session, parsed, await session.admit(parsed), holding)

@@ -95,6 +95,12 @@ def test_a_name_that_matches_nothing_is_logged_with_those_there_are(cc, caplog, 
     assert caplog.messages == [outcome.warning]
 
 
+def test_a_release_of_a_payload_that_this_service_never_had_is_logged(cc, caplog):
+    elsewhere = (sent := send(cc, "1")).to_json().replace(sent.payload.digest.encode(), b"sha256:" + b"1" * 64)
+    assert cc.release(elsewhere, consumer="index").released == 0
+    assert "has no such payload" in caplog.text
+
+
 def test_a_key_that_may_not_read_is_warned_without_any_names(service, cc, tenant):
     with service.client(key=cc.create_key(tenants=tenant, scopes=["write"]).key) as writer:
         assert writer.release(send(cc, "1"), consumer="indx").warning == "the message has no consumer 'indx'"
