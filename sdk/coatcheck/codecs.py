@@ -1,68 +1,59 @@
 """Codecs for Arrow, pandas and NumPy: `Client(codecs=[numpy_codec()])`. Each needs its extra. None unpickles."""
 
-import io
 from typing import Any
 
+from coatcheck.values import content_types
 from coatcheck.values.codecs import Codec
+from coatcheck.values.tagged import TaggedFormat
 
 
 def arrow_codec() -> Codec[Any]:
+    """For tables."""
     import pyarrow
 
-    return Codec(pyarrow.Table, "application/vnd.apache.arrow.stream", _write_table, _read_table)
+    from coatcheck.values.tables import read_table, write_table
+
+    return Codec(pyarrow.Table, content_types.ARROW, write_table, read_table)
 
 
 def pandas_codec() -> Codec[Any]:
-    """Frames go through Arrow. One that would come back changed, such as with lists in its cells, is refused."""
+    """For frames, series and indexes. A frame is an Arrow stream wherever that can keep it."""
     import pandas
-    import pyarrow
 
-    def decode(content: bytes) -> Any:
-        return _read_table(content).to_pandas()
+    from coatcheck.values.frames import read_frame, write_frame, write_tagged
+    from coatcheck.values.pandas_forms import TAGGED
 
-    def encode(frame: Any) -> bytes:
-        try:
-            content = _write_table(pyarrow.Table.from_pandas(frame))
-            back = decode(content)
-            pandas.testing.assert_frame_equal(frame, back, check_exact=True, check_freq=False)
-        except (AssertionError, OverflowError, pyarrow.ArrowException) as error:
-            raise ValueError(f"the frame would not read back the same: {' '.join(str(error).split())}") from None
-        # pandas calls a list and an array equal.
-        for position, dtype in enumerate(frame.dtypes):
-            if dtype == "object" and list(map(type, frame.iloc[:, position])) != list(
-                map(type, back.iloc[:, position])
-            ):
-                raise ValueError(f"the cells of column {frame.columns[position]!r} would read back as other types")
-        return content
-
-    return Codec(pandas.DataFrame, "application/vnd.apache.arrow.stream; of=pandas", encode, decode)
+    kinds: Any = pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    tagged = Codec(kinds, content_types.PANDAS_TAGGED, write_tagged, TAGGED.decode)
+    return Codec(pandas.DataFrame, content_types.PANDAS, write_frame, read_frame, fallbacks=(tagged,))
 
 
 def numpy_codec() -> Codec[Any]:
+    """For arrays and scalars. Each is a .npy file wherever that can keep it."""
     import numpy
 
-    def encode(array: Any) -> bytes:
-        if type(array) not in (numpy.ndarray, numpy.memmap):
-            raise ValueError(f"a {type(array).__name__} would read back as a plain array")
-        numpy.save(file := io.BytesIO(), numpy.asarray(array, order="C"), allow_pickle=False)
-        return file.getvalue()
+    from coatcheck.values import arrays
 
-    return Codec(
-        numpy.ndarray, "application/x-npy", encode, lambda content: numpy.load(io.BytesIO(content), allow_pickle=False)
+    def accepts(value: Any) -> bool:
+        return isinstance(value, numpy.ndarray) or arrays.needs_codec(value)
+
+    kinds: Any = numpy.ndarray | numpy.generic
+    generic: Any = numpy.generic
+    scalar = Codec(generic, content_types.NUMPY_SCALAR, arrays.write_scalar, arrays.read_scalar, accepts=accepts)
+    tagged = Codec(kinds, content_types.NUMPY_TAGGED, arrays.TAGGED.encode, arrays.TAGGED.decode, accepts=accepts)
+    of_pandas = Codec(  # such as a frame's `to_numpy()`
+        numpy.ndarray,
+        content_types.NUMPY_OF_PANDAS,
+        lambda array: _pandas_format().encode(array),
+        lambda content: _pandas_format().decode(content),
+        accepts=arrays.has_pandas_cells,
     )
+    fallbacks = (scalar, tagged, of_pandas)
+    return Codec(numpy.ndarray, content_types.NUMPY, arrays.write_array, arrays.read_array, fallbacks=fallbacks)
 
 
-def _write_table(table: Any) -> bytes:
-    import pyarrow.ipc
+def _pandas_format() -> TaggedFormat:
+    """Imported late, as NumPy's users need not have pandas."""
+    from coatcheck.values.pandas_forms import TAGGED
 
-    with pyarrow.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
-        writer.write_table(table.combine_chunks())  # so that equal tables give equal bytes
-    return file.getvalue()
-
-
-def _read_table(content: bytes) -> Any:
-    import pyarrow.ipc
-
-    table = pyarrow.ipc.open_stream(content).read_all()
-    table.validate(full=True)  # Arrow trusts the offsets in what it reads
-    return table
+    return TAGGED

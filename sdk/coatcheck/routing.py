@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Generic, TypeVar
 
 from coatcheck.client.claims import read_value
@@ -12,7 +13,7 @@ from coatcheck.client.session import Session
 from coatcheck.client.transport import run_blocking
 from coatcheck.client.wrapping import wrap
 from coatcheck.envelope import Envelope, EnvelopeLike
-from coatcheck.errors import TenantRequiredError
+from coatcheck.errors import InvalidRequestError, TenantMismatchError, TenantRequiredError
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
 T = TypeVar("T")
@@ -40,7 +41,8 @@ class Dispatcher(Generic[T]):
         """Take one layer off, and give the original value to the route's handler, in the route's tenant."""
         route, value = run_blocking(_unwrap(self._session, stored))
         with self._session.context(route.tenant, {}):
-            return self._loader(route)(value)
+            result = self._loader(route)(value)
+        return run_blocking(_finished(self._session, route, result))
 
 
 class AsyncDispatcher(Generic[T]):
@@ -60,23 +62,48 @@ class AsyncDispatcher(Generic[T]):
         route, value = await _unwrap(self._session, stored)
         with self._session.context(route.tenant, {}):
             handler = self._loader(route)
-            return await (await handler if inspect.isawaitable(handler) else handler)(value)
+            result = await (await handler if inspect.isawaitable(handler) else handler)(value)
+        return await _finished(self._session, route, result)
 
 
 async def route_of(session: Session, envelope: Envelope) -> Route:
     """An inline value may name no tenant, and must go where a stored one would: to the client's own."""
-    if (tenant := await session.admit(envelope)) is None:
-        with suppress(TenantRequiredError):
-            tenant = await session.own_tenant()
-    return Route(tenant, dict(envelope.routing))
+    return Route(await session.admit(envelope) or await _own_tenant(session), dict(envelope.routing))
+
+
+async def _own_tenant(session: Session) -> str | None:
+    with suppress(TenantRequiredError):
+        return await session.own_tenant()
+    return None
+
+
+async def _finished(session: Session, route: Route, result: T) -> T:
+    """A coroutine or a generator runs after `dispatch` has returned, and so in the client's own tenant."""
+    if isinstance(result, CoroutineType | GeneratorType | AsyncGeneratorType) and route.tenant != await _own_tenant(
+        session
+    ):
+        if isinstance(result, CoroutineType):
+            result.close()
+        raise TypeError(
+            f"the handler returned a {type(result).__name__}, which would run outside tenant {route.tenant!r}: "
+            "return a list, or for a coroutine use AsyncDispatcher"
+        )
+    return result
 
 
 async def _wrap(session: Session, value: Any, tenant: str | None, options: dict[str, Any]) -> dict[str, Any]:
     with session.context(tenant, {}):
-        return (await wrap(session, value, **options)).to_dict()
+        envelope = await wrap(session, value, **options)
+    if tenant not in (None, envelope.tenant):
+        raise TenantMismatchError(f"tenant={tenant!r} was given, and the control fields name {envelope.tenant!r}")
+    return envelope.to_dict()
 
 
 async def _unwrap(session: Session, stored: EnvelopeLike) -> tuple[Route, Any]:
     envelope = Envelope.parse(stored)
     route = await route_of(session, envelope)
+    if (outcome := envelope.control.outcome).status == "failed":  # a handler sees no control fields
+        raise InvalidRequestError(
+            f"the message is a failed result ({outcome.code}), not a value; to dispatch it, wrap its envelope"
+        )
     return route, await read_value(session, envelope, (), Any, DEFAULT_MAX_SIZE)

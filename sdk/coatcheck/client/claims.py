@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args, get_ori
 from pydantic import GetCoreSchemaHandler
 from pydantic_core import core_schema
 
+from coatcheck import pointers
 from coatcheck.client.downloads import resolver_for
 from coatcheck.client.session import Session
 from coatcheck.client.transport import run_blocking
 from coatcheck.control import NO_CONTROL
 from coatcheck.envelope import Envelope, Intact
-from coatcheck.errors import CoatcheckError, InvalidEnvelopeError
+from coatcheck.errors import CoatcheckError, InvalidEnvelopeError, UnsupportedValueError
 from coatcheck.payloads import Payload
 from coatcheck.pointers import Tokens
 from coatcheck.values.annotations import alternatives, expected_within
 from coatcheck.values.codecs import is_protobuf
+from coatcheck.values.content_types import missing_codec
 from coatcheck.values.models import validate
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE, Reading
 
@@ -33,6 +35,8 @@ class Claim(Generic[T]):
     """In a model, give it a `T`, an envelope or another claim. Forwarding it moves no bytes."""
 
     def __init__(self, source: Envelope | Intact, kind: Any = Any, session: Session | None = None) -> None:
+        if not isinstance(source, Envelope | Intact):
+            raise TypeError(f"Claim takes an Envelope, not a {type(source).__name__}; for a value, use Claim.of")
         self._source, self._kind, self._session = source, kind, session
 
     @classmethod
@@ -58,7 +62,7 @@ class Claim(Generic[T]):
         if session is None or session.transport.blocking:
             import asyncio
 
-            return await asyncio.to_thread(self.get, max_size=max_size)
+            return await asyncio.to_thread(lambda: run_blocking(self._fetch(session, max_size)))
         return await self._fetch(session, max_size)
 
     def __eq__(self, other: object) -> bool:
@@ -119,7 +123,7 @@ async def read_value(session: Session, envelope: Envelope, tokens: Tokens, kind:
     session.screen(envelope.tenant)
     resolver = resolver_for(session, envelope, max_size)
     payload = await resolver.narrow(envelope.payload, tokens) if tokens else envelope.payload
-    value = await resolver.value(payload, _TypedReading(session, envelope, kind))
+    value = await resolver.value(payload, _TypedReading(session, envelope, tokens, kind))
     return value if kind is Any else validate(kind, value)
 
 
@@ -143,8 +147,8 @@ def _decoded(decode: Callable[[bytes], Any], content: bytes, payload: Payload) -
 class _TypedReading(Reading):
     """Leaves unfetched what the wanted type has as a `Claim` or an `Envelope`."""
 
-    def __init__(self, session: Session, envelope: Envelope, kind: Any) -> None:
-        self._session, self._envelope = session, envelope
+    def __init__(self, session: Session, envelope: Envelope, at: Tokens, kind: Any) -> None:
+        self._session, self._envelope, self._at = session, envelope, at
         self._root = [] if kind is Any else list(alternatives(kind))
 
     def lazy_root(self, path: Tokens) -> Tokens | None:
@@ -159,7 +163,10 @@ class _TypedReading(Reading):
             return None
         tenant = self._envelope.tenant
         held = payload.model_copy(update={"hold": self._envelope.payload.hold})
-        envelope = Envelope.assemble(NO_CONTROL.for_tenant(tenant) if tenant else NO_CONTROL, {}, held)
+        control = NO_CONTROL.for_tenant(tenant) if tenant else NO_CONTROL
+        if payload is self._envelope.payload:  # a claim on a failed result is still a failure
+            control = control.model_copy(update={"outcome": self._envelope.control.outcome})
+        envelope = Envelope.assemble(control, {}, held)
         return envelope if Envelope in self._expected_at(path) else Claim(envelope, Any, self._session)
 
     def envelope(self, document: Any) -> Envelope:
@@ -169,15 +176,26 @@ class _TypedReading(Reading):
         return True
 
     def binary(self, content: bytes, payload: Payload, path: Tokens) -> Any:
-        if codec := self._session.codecs.for_content_type(payload.content_type):
+        expected = self._expected_at(path)
+        codec = self._session.codecs.for_content_type(payload.content_type)
+        if codec and [each for each in expected if each is not NoneType] != [bytes]:
             return _decoded(codec.decode, content, payload)
-        messages = list(filter(is_protobuf, self._expected_at(path)))
+        messages = list(filter(is_protobuf, expected))
         for message in messages:
             if payload.encoding != "protobuf" or payload.schema_hint in (None, message.DESCRIPTOR.full_name):
                 return _decoded(message.FromString, content, payload)
         if messages:
             raise InvalidEnvelopeError(
                 f"the payload is a {payload.schema_hint}, not a {messages[0].DESCRIPTOR.full_name}"
+            )
+        if payload.encoding == "bytes" and bytes not in expected and (needed := missing_codec(payload.content_type)):
+            pointer = pointers.join(self._at + path)
+            ask = f"field({pointer!r:.200}, bytes)" if pointer else "value(bytes)"
+            raise UnsupportedValueError(
+                f"{f'{pointer!r:.200}' if pointer else 'the value'} is {payload.content_type}, and this client has no "
+                f"codec for it: add {needed} to Client(codecs=[...]), or ask for the bytes with {ask}",
+                path=pointer,
+                content_type=payload.content_type,
             )
         return content
 

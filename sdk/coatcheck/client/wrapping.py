@@ -1,11 +1,12 @@
 """`wrap`, with the service as its depot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
 from coatcheck import lineage
 from coatcheck.client import holds
+from coatcheck.client.claims import Claim
 from coatcheck.client.parcels import BaseParcel
 from coatcheck.client.session import MessageOptions, Session
 from coatcheck.client.sources import from_memory
@@ -28,6 +29,7 @@ async def wrap(
     offload: str | Iterable[str] = (),
     hashed: bool = False,
     schema_hint: str | None = None,
+    outcomes: bool = False,
     **options: Unpack[MessageOptions],
 ) -> Envelope:
     """An envelope for any value, whose JSON is at most `budget` bytes.
@@ -35,14 +37,20 @@ async def wrap(
     A value that fits stays inline and costs no call. Otherwise its fewest, largest fields are stored, or as
     a last resort all of it. `keep_inline` and `offload` name fields by JSON Pointer. Wrapping a parcel
     forwards it without moving its bytes, and wrapping an envelope nests it.
+
+    A failed or waiting result in the value is refused. With `outcomes`, each step's result in it becomes
+    `{"outcome": {"status": ...}, "value": ...}`.
     """
     inherited: MessageOptions = {}
     if isinstance(value, BaseParcel):
         # A mapping lists changes. A whole `Control` also says what is cleared.
-        whole = isinstance(options.get("control"), Control)
+        changes = options.get("control")
+        whole = isinstance(changes, Control)
         inherited = {"control": None if whole else value.control, "routing": value.routing}
+        if isinstance(changes, Mapping) and "outcome" in changes:  # the caller overrules it
+            value = Claim(value.envelope.model_copy(update={"control": value.control.merged(changes)}))
     control, routing, holding = session.message(options, inherited)
-    layout = Layout(budget, keep_inline, offload, hashed, schema_hint)
+    layout = Layout(budget, keep_inline, offload, hashed, schema_hint, outcomes)
     return await wrap_value(value, control, routing, holding, layout, session.codecs, _ServiceDepot(session))
 
 

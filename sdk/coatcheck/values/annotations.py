@@ -54,10 +54,11 @@ def _member(annotation: Any, token: str) -> Any:
 @lru_cache(maxsize=512)
 def _fields(kind: type) -> dict[str, Any] | None:
     if issubclass(kind, BaseModel):
-        return {
+        fields = kind.model_fields
+        return {name: field.annotation for name, field in fields.items()} | {  # an alias wins, as in validation
             key: field.annotation
-            for name, field in kind.model_fields.items()
-            for key in (name, field.alias, field.validation_alias)
+            for field in fields.values()
+            for key in getattr(field.validation_alias, "choices", [field.validation_alias])
             if isinstance(key, str)
         }
     is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")

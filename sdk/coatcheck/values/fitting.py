@@ -1,6 +1,7 @@
 """Choosing what leaves the message, so that the rest fits its budget."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -19,6 +20,7 @@ from coatcheck.values.flattening import Flat, flatten, write_tree
 _MOST_PIECES = 64  # past this, one upload of the whole value is better
 _DEEPEST_SPLIT = 6  # each level writes its JSON once more
 _SMALL_ATTACHMENT = 4 * KIB
+_LARGE_ATTACHMENT = 256 * KIB  # past this it is worth an upload of its own, however many there are
 _SMALL_TREE = MIB
 
 
@@ -65,6 +67,11 @@ class Fitter:
         chosen = self._choose(self._size() - room, set(keep_inline))
         if chosen is None:
             return self._whole()
+        if self._too_many(chosen):
+            if not keep_inline:
+                return self._whole()
+            self._offload_subtrees(_crowded_subtrees(chosen, keep_inline))
+            chosen = self._choose(self._size() - room, set(keep_inline)) or []
         for piece in chosen:
             self._replace(piece.tokens, self._upload(piece.content))
         self._tree_changed()
@@ -85,6 +92,14 @@ class Fitter:
             chosen[index] = self._narrowed(piece, slack=-excess)
             excess += piece.gain - chosen[index].gain
         return chosen
+
+    def _too_many(self, pieces: list[_Piece]) -> bool:
+        attached = self._flat.attachments
+        return _too_many_uploads(
+            each.content
+            for each in pieces
+            if each.tokens not in attached or len(each.content.data) <= _LARGE_ATTACHMENT
+        )
 
     def _pieces(self, pinned: set[Tokens]) -> Iterator[_Piece]:
         attachments = self._flat.attachments
@@ -154,7 +169,7 @@ class Fitter:
         payload: Payload = self._tree_content().as_text() if self._as_text else self._json_payload(self._written)
         if not flat.attachments:
             return payload
-        return payload.model_copy(update={"fields": self._fields(flat.attachments, largest_inline=None)})
+        return payload.model_copy(update={"fields": self._fields(flat.attachments, uploaded=())})
 
     def _whole(self) -> RefPayload:
         attachments = self._flat.attachments
@@ -180,10 +195,7 @@ class Fitter:
         """One reference for a tree and its attachments: with any of those, to a whole payload object."""
         if not attachments:
             return self._upload(content)
-        # The service reads the object to find its references, so large parts stay out of it.
-        sizes = (len(each.data) for each in attachments.values() if isinstance(each, Content))
-        small = sum(size for size in sizes if size <= _SMALL_ATTACHMENT)
-        fields = self._fields(attachments, _SMALL_ATTACHMENT if small < MAX_ENVELOPE_SIZE // 4 else -1)
+        fields = self._fields(attachments, uploaded=_left_out(attachments))
         body: Payload = JsonPayload.model_construct(kind="json", content_type=content.content_type, data=tree)
         if len(content.data) > _SMALL_TREE:
             body = self._upload(content)
@@ -193,15 +205,14 @@ class Fitter:
         return self._upload(replace(stored, schema_hint=content.schema_hint))
 
     def _fields(
-        self, attachments: dict[Tokens, Content | RefPayload], largest_inline: int | None
+        self, attachments: dict[Tokens, Content | RefPayload], uploaded: Collection[Tokens]
     ) -> dict[str, Payload]:
-        def field(attachment: Content | RefPayload) -> Payload:
+        def field(tokens: Tokens, attachment: Content | RefPayload) -> Payload:
             if isinstance(attachment, RefPayload):
                 return attachment
-            stays = largest_inline is None or len(attachment.data) <= largest_inline
-            return attachment.as_bytes() if stays else self._upload(attachment)
+            return self._upload(attachment) if tokens in uploaded else attachment.as_bytes()
 
-        return {pointers.join(tokens): field(attachment) for tokens, attachment in attachments.items()}
+        return {pointers.join(tokens): field(tokens, attachment) for tokens, attachment in attachments.items()}
 
     def _json_payload(self, written: bytes) -> JsonPayload:
         flat = self._flat
@@ -242,6 +253,40 @@ class Fitter:
                         raise InvalidRequestError(
                             f"{pointers.join(stays)!r} cannot stay inline while {pointers.join(goes)!r} is offloaded"
                         )
+
+
+def _too_many_uploads(contents: Iterable[Content]) -> bool:
+    """Equal bytes are uploaded once."""
+    listed = list(contents)
+    return len(listed) > _MOST_PIECES and len({each.digest for each in listed}) > _MOST_PIECES
+
+
+def _left_out(attachments: dict[Tokens, Content | RefPayload]) -> set[Tokens]:
+    """The attachments of a stored payload object that get uploads of their own."""
+    contents = {tokens: each for tokens, each in attachments.items() if isinstance(each, Content)}
+    sizes = {tokens: len(each.data) for tokens, each in contents.items()}
+    # The service reads the object to find its references, so it is kept small unless that takes too many uploads.
+    few_small = sum(size for size in sizes.values() if size <= _SMALL_ATTACHMENT) < MAX_ENVELOPE_SIZE // 4
+    left_out = {tokens for tokens, size in sizes.items() if size > _SMALL_ATTACHMENT or not few_small}
+    if not _too_many_uploads(contents[tokens] for tokens in left_out if sizes[tokens] <= _LARGE_ATTACHMENT):
+        return left_out
+    room = MAX_ENVELOPE_SIZE - _SMALL_TREE - 8 * KIB  # the tree, and the object's own description
+    for tokens, each in attachments.items():
+        room -= _entry_size(tokens, _reference_size(each) if isinstance(each, Content) else len(each.to_json()))
+    left_out = set(contents)
+    for tokens in sorted(contents, key=lambda tokens: (sizes[tokens], tokens)):
+        room -= _inline_size(contents[tokens]) - _reference_size(contents[tokens])
+        if room < 0 or sizes[tokens] > _LARGE_ATTACHMENT:
+            break
+        left_out.remove(tokens)
+    return left_out
+
+
+def _crowded_subtrees(pieces: list[_Piece], pinned: Collection[Tokens]) -> list[Tokens]:
+    """The largest subtrees that have no pinned field and several of the pieces."""
+    opened = {above for tokens in pinned for above in _ancestors(tokens)}
+    roots = Counter(next((above for above in _ancestors(each.tokens) if above not in opened), ()) for each in pieces)
+    return sorted(root for root, count in roots.items() if root and count > 1)
 
 
 def _ancestors(tokens: Tokens) -> Iterator[Tokens]:

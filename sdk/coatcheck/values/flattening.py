@@ -1,6 +1,8 @@
 """Taking a value apart into a JSON tree and what JSON cannot hold. The caller's objects are only read."""
 
 import math
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,12 +12,13 @@ from coatcheck.errors import UnsupportedValueError
 from coatcheck.payloads import ENVELOPE_TYPE, JSON_TYPE, OCTET_STREAM, Payload, RefPayload
 from coatcheck.pointers import Tokens
 from coatcheck.strict import MAX_SAFE_INTEGER
-from coatcheck.values.codecs import Codecs, is_protobuf
+from coatcheck.values.codecs import Codecs, advice_for, is_protobuf
 from coatcheck.values.content import Content, refusing_bad_json
-from coatcheck.values.models import Simplified, is_model
+from coatcheck.values.models import LOST_ORDER, Dumper, is_model
 from coatcheck.values.resolving import may_hold_references
 
 MAX_DEPTH = 200
+NOT_COMPLETED = ("failed", "waiting")
 _LARGEST_INTEGER = 10**4000  # Python refuses to read much longer ones
 _INERT = frozenset((str, bool, type(None)))
 _PROTOBUF_TYPE = "application/x-protobuf"
@@ -39,8 +42,11 @@ class Flat:
     schema_hint: str | None = None
 
 
-def flatten(value: Any, codecs: Codecs) -> Flat:
-    walker = _Walker(codecs)
+def flatten(value: Any, codecs: Codecs, outcomes: bool = False, keeps_outcome: bool = False) -> Flat:
+    """With `outcomes`, each step's result becomes its outcome and its value. Otherwise one that is not completed is
+    refused, unless it is the whole value and the new message `keeps_outcome`.
+    """
+    walker = _Walker(codecs, outcomes, keeps_outcome)
     flat = walker.flat
     if isinstance(value, Envelope):  # a second wrap nests
         walker.carry(value)
@@ -60,9 +66,9 @@ def write_tree(tree: Any) -> bytes:
 
 
 class _Walker:
-    def __init__(self, codecs: Codecs) -> None:
+    def __init__(self, codecs: Codecs, outcomes: bool, keeps_outcome: bool) -> None:
         self.flat = Flat()
-        self._codecs = codecs
+        self._codecs, self._outcomes, self._keeps_outcome = codecs, outcomes, keeps_outcome
 
     def copy(self, node: Any, path: _Path) -> Any:
         kind = type(node)
@@ -99,15 +105,16 @@ class _Walker:
         if type(node) in _INERT:
             return node
         if isinstance(node, Envelope):
-            self.carry(node)
-            return self._attach_payload(node.payload, path)
+            return self._embed(node, self._attach_payload, path)
         if hasattr(type(node), "_carried"):  # a claim or a parcel
-            return self._forward(node._carried(), path)
-        if codec := self._codecs.for_value(node):
-            try:
-                return self._attach(Content(bytes(codec.encode(node)), "bytes", codec.content_type), path)
-            except (ValueError, TypeError) as error:
-                raise _refusal(_tokens(path), f"its codec failed: {error}") from error
+            if isinstance(carried := node._carried(), Envelope):
+                return self._embed(carried, self._graft, path)
+            return self.copy(carried.value, path)
+        try:
+            if encoded := self._codecs.encode(node):
+                return self._attach(encoded, path)
+        except (ValueError, TypeError) as error:
+            raise _refusal(_tokens(path), f"its codec failed: {error}") from error
         if isinstance(node, bytes | bytearray | memoryview):
             return self._attach(Content(bytes(node), "bytes", OCTET_STREAM), path)
         if isinstance(node, int | float):
@@ -115,17 +122,27 @@ class _Walker:
         if isinstance(node, str):
             return str.__str__(node)
         if isinstance(node, dict | list):
-            return self.copy(dict(node) if isinstance(node, dict) else list(node), path)
+            tree = self.copy(dict(node.items()) if isinstance(node, dict) else list(node), path)
+            if isinstance(node, OrderedDict) and list(tree) != sorted(tree):
+                raise _refusal(_tokens(path), LOST_ORDER)
+            return tree
         if is_protobuf(type(node)):
             message = node.SerializeToString(deterministic=True)
             return self._attach(Content(message, "protobuf", _PROTOBUF_TYPE, node.DESCRIPTOR.full_name), path)
         if is_model(node):
-            model = Simplified(node, self._codecs, _tokens(path))
-            tree = self.copy(model.plain, path)
-            model.prove()
-            return tree
-        advice = "make it a list" if isinstance(node, tuple | set) else "put it in a model or register a codec"
-        raise _refusal(_tokens(path), f"a {type(node).__name__} would not read back as one; {advice}")
+            return self._copy_model(node, path)
+        raise _refusal(_tokens(path), f"a {type(node).__name__} would not read back as one; {advice_for(node)}")
+
+    def _copy_model(self, model: Any, path: _Path) -> Any:
+        def copy_apart(plain: Any) -> tuple[Any, Flat]:
+            walker = _Walker(self._codecs, self._outcomes, self._keeps_outcome)
+            return walker.copy(plain, path), walker.flat
+
+        tree, found = Dumper(model, self._codecs, _tokens(path)).dump(copy_apart)
+        self.flat.attachments |= found.attachments
+        self.flat.carried += found.carried
+        self.flat.fragile |= found.fragile
+        return tree
 
     def _number(self, number: int | float, path: _Path) -> int | float:
         if isinstance(number, float) and not math.isfinite(number):
@@ -135,12 +152,23 @@ class _Walker:
         self.flat.fragile |= abs(number) > MAX_SAFE_INTEGER
         return float(number) if isinstance(number, float) else int(number)
 
-    def _forward(self, carried: Any, path: _Path) -> Any:
-        """Graft a claim or a parcel in, so that what was readable in its message stays so."""
-        if not isinstance(carried, Envelope):
-            return self.copy(carried.value, path)
-        self.carry(carried)
-        payload = carried.payload
+    def _embed(self, envelope: Envelope, place: Callable[[Payload, _Path], Any], path: _Path) -> Any:
+        """Another message's value. Its control fields stay behind, so a failure would pass for data."""
+        self.carry(envelope)
+        outcome = envelope.control.outcome
+        if self._outcomes and outcome.status:
+            value = place(envelope.payload, (path, "value", path[2] + 1))
+            return {"outcome": outcome.model_dump(exclude_none=True), "value": value}
+        if outcome.status in NOT_COMPLETED and not (path is _ROOT and self._keeps_outcome):
+            code = f" ({outcome.code:.80})" if outcome.code else ""
+            raise _refusal(
+                _tokens(path),
+                f"it is a {outcome.status} result{code}, not a value; leave it out, or pass outcomes=True",
+            )
+        return place(envelope.payload, path)
+
+    def _graft(self, payload: Payload, path: _Path) -> Any:
+        """A claim's or a parcel's value, so that what was readable in its message stays so."""
         is_tree = payload.kind == "json" or (payload.kind == "text" and payload.encoding == "json")
         if not is_tree or (payload.content_type == ENVELOPE_TYPE and path is not _ROOT):
             return self._attach_payload(payload, path)

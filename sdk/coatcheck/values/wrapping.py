@@ -14,7 +14,7 @@ from coatcheck.pointers import Tokens
 from coatcheck.values.codecs import Codecs
 from coatcheck.values.content import Content
 from coatcheck.values.fitting import Fitter
-from coatcheck.values.flattening import Flat, flatten
+from coatcheck.values.flattening import NOT_COMPLETED, Flat, flatten
 
 DEFAULT_BUDGET = 262_144
 
@@ -35,6 +35,7 @@ class Layout:
     offload: str | Iterable[str] = ()
     hashed: bool = False
     schema_hint: str | None = None
+    outcomes: bool = False
 
 
 async def wrap_value(
@@ -50,7 +51,7 @@ async def wrap_value(
     if not isinstance(budget, int) or not 0 < budget <= MAX_ENVELOPE_SIZE:
         raise InvalidRequestError(f"a budget is 1 to {MAX_ENVELOPE_SIZE} bytes, not {budget!r}")
     keep_inline, offload = _paths(layout.keep_inline), _paths(layout.offload)
-    flat = flatten(value, codecs)
+    flat = flatten(value, codecs, layout.outcomes, control.outcome.status in NOT_COMPLETED)
     if layout.schema_hint is not None:
         _hint(flat, layout.schema_hint)
     fitter = Fitter(flat, layout.hashed, keep_inline, offload)

@@ -1,4 +1,6 @@
+import collections
 import os
+import random
 import re
 
 import pytest
@@ -72,6 +74,33 @@ def test_thousands_of_binary_fields_take_few_requests(watched, proxy):
     value = [{"id": number, "thumbnail": os.urandom(200)} for number in range(5000)]
     assert watched.unwrap(watched.wrap(value).to_json()).value() == value
     assert len(proxy.requests) <= 4
+
+
+@pytest.mark.parametrize(("count", "size"), [(5000, 2000), (500, 5000), (100, 100_000)])
+@pytest.mark.parametrize("keep_inline", [(), "/id"])
+def test_many_binary_fields_share_an_upload(cc, count, size, keep_inline):
+    scans = [random.Random(number).randbytes(size) for number in range(count)]
+    value = {"id": 7, "scans": scans, "video": b"v" * 300_000}
+    envelope = cc.wrap(value, keep_inline=keep_inline)
+    assert len(cc.list_payloads().items) == 2  # the video has its own
+    assert cc.unwrap(envelope.to_json()).value() == value
+    assert cc.get(envelope, "/scans/99") == scans[99]
+    assert not keep_inline or envelope.payload.data["id"] == 7
+
+
+def test_the_largest_binary_fields_go_alone_when_one_upload_has_no_room_for_all(cc):
+    value = [random.Random(number).randbytes(200_000 + number) for number in range(130)]
+    envelope = cc.wrap(value)
+    assert sorted(each.size for each in cc.references(envelope))[:-1] == list(map(len, value[121:]))
+    assert cc.unwrap(envelope).value() == value
+
+
+def test_a_dicts_keys_come_back_sorted_so_an_ordered_dict_in_another_order_is_refused(cc):
+    for value in ({"b": 1, "a": 2}, collections.OrderedDict(a=2, b=1)):
+        assert list(cc.unwrap(cc.wrap(value).to_json()).value()) == ["a", "b"]
+    value.move_to_end("a")
+    with pytest.raises(UnsupportedValueError, match=r"'/ranks'.*keys sorted"):
+        cc.wrap({"ranks": value})
 
 
 def test_many_named_fields_go_each_with_its_own_bytes(cc):

@@ -60,6 +60,16 @@ def test_an_async_clients_claim_is_awaited(cc, shared_service, tenant):
     assert asyncio.run(main()) == b"x" * MIB
 
 
+def test_an_awaited_claim_is_fetched_with_the_client_that_it_is_given(seen, cc, proxy):
+    claim = cc.unwrap(cc.wrap(b"x" * MIB)).value(Claim[bytes])
+    assert (asyncio.run(claim.aget(seen)), proxy.downloaded) == (b"x" * MIB, MIB)
+
+
+def test_a_claim_is_made_of_an_envelope_and_not_of_its_json(cc):
+    with pytest.raises(TypeError, match=r"Claim\.of"):
+        Claim(cc.wrap(1).to_json())
+
+
 def test_printing_comparing_copying_and_pickling_make_no_request_and_show_no_key(seen, cc, proxy, shared_service):
     parcel = seen.unwrap(cc.wrap(Case(title="", files={"a": [b"x" * MIB]})))
     for lazy in (parcel, parcel.value(Case)):

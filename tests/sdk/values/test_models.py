@@ -89,7 +89,14 @@ def test_codecs_carry_tables_frames_arrays_and_a_users_own_type(connect, budget)
 
 
 @pytest.mark.parametrize(
-    "value", [numpy.array([{}]), numpy.ma.array([1]), pandas.DataFrame({"cells": [[1], [2]]})], ids=type
+    "value",
+    [
+        numpy.array([object()]),
+        numpy.eye(2).view(type("Image", (numpy.ndarray,), {})),
+        pandas.DataFrame({"cells": [[1], [print]]}),
+        type("GeoFrame", (pandas.DataFrame,), {})({"a": [1]}),
+    ],
+    ids=type,
 )
 def test_a_codec_refuses_what_it_would_pickle_or_change(connect, value):
     with pytest.raises(UnsupportedValueError, match="/data"):
