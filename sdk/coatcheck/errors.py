@@ -168,7 +168,7 @@ def is_outage(error: BaseException) -> bool:
     """Whether the service or its set-up is at fault, so that the message is good and must be kept."""
     if type(error) is DeniedError:
         # Only these depend on the message. A key that cannot read or write, or a proxy's refusal, fails them all.
-        return not str(error).startswith(("this key is not for tenant", "this key lacks the admin scope"))
+        return "tenant" not in error.facts and error.facts.get("scope") != "admin"
     of_the_message = (
         CorruptError,
         EnvelopeError,

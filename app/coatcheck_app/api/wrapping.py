@@ -35,6 +35,7 @@ class WrapRequest(StrictModel):
     offload: list[str] = Field([], max_length=1000, fail_fast=True)
     hashed: StrictBool = False
     schema_hint: Label | None = None
+    outcomes: StrictBool = False
 
 
 async def _body(request: Request) -> bytes:
@@ -56,7 +57,7 @@ def wrap(
     tenant = caller.tenant(query.tenant, asked.control.pipeline.tenant)
     control = asked.control if query.tenant is None else asked.control.for_tenant(tenant)
     holding = holding_for(caller, query, query.hold, asked.consumers, control)
-    layout = Layout(asked.budget, asked.keep_inline, asked.offload, asked.hashed, asked.schema_hint)
+    layout = Layout(asked.budget, asked.keep_inline, asked.offload, asked.hashed, asked.schema_hint, asked.outcomes)
     envelope = envelopes.wrap(
         service, tenant, caller.now, _with_attachments(asked), control, asked.routing, holding, layout
     )

@@ -1,10 +1,9 @@
 """Commands on one payload."""
 
 import json
-import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 import typer
 
@@ -48,7 +47,7 @@ def put(
     """Check a file in, and print its envelope."""
     with progress_bar("put", None if file == "-" else Path(file).stat().st_size or None) as progress:
         envelope = connect(url, tenant).put(
-            _piped_input() if file == "-" else Path(file),
+            standard_input() if file == "-" else Path(file),
             ttl=ttl,
             hold=hold,
             consumers=consumer,
@@ -128,12 +127,6 @@ def erase(
     show(erased, as_json)
     if erased.locked:
         raise LockedError(f"{erased.locked} payloads stay, under locked holds")
-
-
-def _piped_input() -> BinaryIO:
-    if os.path.samestat(os.fstat((stream := standard_input()).fileno()), os.stat(os.devnull)):
-        raise InvalidRequestError("there is no standard input: name the file to check in")
-    return stream
 
 
 def _describe_payloads(client: Client, target: Envelope | str) -> str:

@@ -31,7 +31,7 @@ class Caller:
 
     def require(self, scope: Scope) -> None:
         if scope not in self.key.scopes:
-            raise DeniedError(f"this key lacks the {scope} scope")
+            raise DeniedError(f"this key lacks the {scope} scope", scope=scope)
 
     def covers(self, tenant: str) -> bool:
         return "*" in self.key.tenants or tenant in self.key.tenants
@@ -44,7 +44,7 @@ class Caller:
         if tenant is None:
             raise TenantRequiredError("this key covers several tenants, so name one with ?tenant=")
         if not self.covers(check_tenant(tenant)):
-            raise DeniedError(f"this key is not for tenant {tenant!r}")
+            raise DeniedError(f"this key is not for tenant {tenant!r}", tenant=tenant)
         return tenant
 
 

@@ -58,6 +58,7 @@ class Connection:
         self._key = key or os.environ.get("COATCHECK_KEY")
         self._timeout, self._retries = timeout, retries
         self._found: _Endpoint | None = None
+        self.own_tenant: str | None = None
 
     @property
     def url(self) -> str:
@@ -110,7 +111,10 @@ class Connection:
         response = await (send(request) if tracer is None else traced(tracer, send, request))
         if 200 <= response.status < 300:
             return response
-        raise _error_in(response, await read_all(response), origin + prefix + path)
+        error = _error_in(response, await read_all(response), origin + prefix + path)
+        if isinstance(error, DeniedError) and error.facts.get("tenant", "") == self.own_tenant:
+            raise DeniedError(f"{error}, which the client works for")  # the set-up's fault, and no message's
+        raise error
 
     async def call(self, model: type[Model], method: str, path: str, query: Query, body: bytes | None = None) -> Model:
         """A JSON call, with retries."""

@@ -1,4 +1,4 @@
-"""Refusing a file or iterator that is not at its start, since its rest would pass for the whole."""
+"""Refusing a file or iterator that is used up, since it would pass for an empty one."""
 
 import inspect
 from collections.abc import Iterable
@@ -20,16 +20,12 @@ def position_of(file: Any) -> Any:
         return None
 
 
-def require_start(position: int | None) -> None:
-    if position:
-        raise InvalidRequestError(
-            f"the file is at byte {position}, so what comes before would be left out: rewind it with seek(0), "
-            "or, to store only the rest, read that and give the bytes"
-        )
+def not_rewound(position: int) -> InvalidRequestError:
+    return InvalidRequestError(f"the file is at its end, at byte {position}: rewind it with seek(0)")
 
 
 def unread(items: Iterable[T]) -> Iterable[T]:
-    if inspect.isgenerator(items) and inspect.getgeneratorstate(items) != inspect.GEN_CREATED:
+    if inspect.isgenerator(items) and inspect.getgeneratorstate(items) == inspect.GEN_CLOSED:
         raise _already_read()
     return items
 

@@ -44,7 +44,7 @@ class Session:
         self.connection = connection
         self.transport = connection.transport
         self.codecs = codecs
-        self._tenant = None if tenant is None else check_tenant(tenant)
+        self._tenant = connection.own_tenant = None if tenant is None else check_tenant(tenant)
         self._trusted = frozenset([tenants] if isinstance(tenants, str) else tenants)
         self._key_tenant: str | None = None
 

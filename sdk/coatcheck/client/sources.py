@@ -5,11 +5,11 @@ import inspect
 import io
 import os
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import IO, Any
 
-from coatcheck.client.positions import begin_reading, position_of, require_start, unread
+from coatcheck.client.positions import begin_reading, not_rewound, position_of, unread
 from coatcheck.client.transport import Chunk, Transport
 from coatcheck.errors import InvalidRequestError
 from coatcheck.names import digest_of
@@ -104,8 +104,7 @@ async def body_of(source: Source, transport: Transport, cleanup: ExitStack) -> B
     if isinstance(source, AsyncIterable):
         return await _from_async_iterable(source)
     if isinstance(source, Iterable) and not isinstance(source, Mapping | set | frozenset):
-        may_be_empty = isinstance(source, Collection) or inspect.isgenerator(source)
-        return _from_iterator(iter(unread(source)), transport, may_be_empty)
+        return _from_iterator(iter(unread(source)), transport)
     raise InvalidRequestError(
         f"put takes bytes, str, a Path, a file or an iterator of bytes, not {type(source).__name__}; "
         "wrap takes other values"
@@ -138,19 +137,19 @@ def _from_file(file: Any, transport: Transport) -> Body:
     if hasattr(file, "readable") and not file.readable():
         raise InvalidRequestError("the file is open only for writing: close it, and give its Path")
     terminal = hasattr(file, "isatty") and file.isatty()  # on macOS it has a position, which means nothing
-    require_start(position := None if terminal else position_of(file))
+    position = None if terminal else position_of(file)
     try:
-        size = file.seek(0, os.SEEK_END) if position == 0 and _seeks_freely(file) else 0
+        size = file.seek(0, os.SEEK_END) - position if position is not None and _seeks_freely(file) else 0
     except (AttributeError, OSError):
         size = 0
     if size <= 0:  # a pipe, or one of those files under /proc that claim to be empty
         if position is None and not terminal:
             begin_reading(file)
-        return _from_iterator(_chunks_of(file, terminal), transport, may_be_empty=True)
+        return _from_iterator(_chunks_of(file, terminal), transport, position)
     modified = _modified(file)
 
     def start() -> _Pull:
-        file.seek(0)
+        file.seek(position)
         left = size
 
         def read_next() -> Chunk:
@@ -188,7 +187,7 @@ def _modified(file: Any) -> int | None:
     return os.fstat(file.fileno()).st_mtime_ns if isinstance(getattr(file, "raw", file), io.FileIO) else None
 
 
-def _from_iterator(chunks: Iterator[Any], transport: Transport, may_be_empty: bool) -> Body:
+def _from_iterator(chunks: Iterator[Any], transport: Transport, position: int | None = None) -> Body:
     def read_next() -> Chunk:
         batch = _Batch()
         for chunk in chunks:
@@ -197,7 +196,7 @@ def _from_iterator(chunks: Iterator[Any], transport: Transport, may_be_empty: bo
         return batch.data
 
     begin_reading(chunks)
-    return _streamed(lambda: transport.offload(read_next), may_be_empty)
+    return _streamed(lambda: transport.offload(read_next), position)
 
 
 async def _from_async_iterable(source: AsyncIterable[Any]) -> Body:
@@ -213,24 +212,20 @@ async def _from_async_iterable(source: AsyncIterable[Any]) -> Body:
             position = await position
         except OSError:
             position = None
-    require_start(position)
     chunks = aiter(source)
     if position is None:
         begin_reading(chunks)
-    return _streamed(pull, may_be_empty=position == 0 or inspect.isasyncgen(source))
+    return _streamed(pull, position)
 
 
-def _streamed(pull: _Pull, may_be_empty: bool) -> Body:
-    """Most iterators look the same when they are used up as when they are empty, so those may not be empty."""
+def _streamed(pull: _Pull, position: int | None) -> Body:
+    """A file that is past its start must have something left."""
 
     async def checked_pull() -> Chunk:
-        nonlocal may_be_empty
-        if not (chunk := await pull()) and not may_be_empty:
-            raise InvalidRequestError(
-                "the iterator gave no bytes, so it may have been read already; "
-                "to store an empty payload, give an empty file or empty bytes"
-            )
-        may_be_empty = True
+        nonlocal position
+        if not (chunk := await pull()) and position:
+            raise not_rewound(position)
+        position = None
         return chunk
 
     return Body(lambda: checked_pull, None, repeatable=False)

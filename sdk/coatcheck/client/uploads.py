@@ -42,7 +42,7 @@ async def put(
 ) -> Envelope:
     """Store bytes, text, a `Path`, a binary file or an iterator of bytes, whatever the size.
 
-    A file or generator must be at its start. When this returns, the bytes are durable. With `skip_existing`
+    A file is read from where it stands. When this returns, the bytes are durable. With `skip_existing`
     the source is hashed first, and not sent if the service has an intact copy.
     """
     control, routing, holding = session.message(options)

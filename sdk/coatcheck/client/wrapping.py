@@ -51,7 +51,7 @@ async def wrap(
             value = Claim(value.envelope.model_copy(update={"control": value.control.merged(changes)}))
     control, routing, holding = session.message(options, inherited)
     layout = Layout(budget, keep_inline, offload, hashed, schema_hint, outcomes)
-    return await wrap_value(value, control, routing, holding, layout, session.codecs, _ServiceDepot(session))
+    return await wrap_value(value, control, routing, holding, layout, session.codecs, ServiceDepot(session))
 
 
 async def derive(
@@ -71,7 +71,7 @@ async def derive(
     return await wrap(session, value, control=control, routing=routing, **options)
 
 
-class _ServiceDepot:
+class ServiceDepot:
     def __init__(self, session: Session) -> None:
         self._session = session
 

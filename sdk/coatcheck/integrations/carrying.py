@@ -1,6 +1,7 @@
 """What every integration shares: whether a body travels untouched or in an envelope, and the way back."""
 
 import logging
+import math
 import re
 import secrets
 from collections.abc import Callable
@@ -26,7 +27,6 @@ from coatcheck.errors import (
 )
 from coatcheck.holding import Holding, consumer_hold, ttl_text
 from coatcheck.payloads import ENVELOPE_TYPE, FORWARDED, FORWARDED_AS_BYTES, SENT_AS_BYTES, RefPayload
-from coatcheck.replies import Renewed
 from coatcheck.units import parse_ttl
 from coatcheck.values.content import Content
 from coatcheck.values.resolving import may_hold_references
@@ -120,7 +120,7 @@ class Carrier:
             hint = FORWARDED_AS_BYTES if as_bytes else FORWARDED
         layout = Layout(min(budget, MAX_ENVELOPE_SIZE), schema_hint=hint)
         return await wrap_value(
-            value, control, routing, holding, layout, session.codecs, wrapping._ServiceDepot(session)
+            value, control, routing, holding, layout, session.codecs, wrapping.ServiceDepot(session)
         )
 
     def _message(self, lifetime: float, hold: str, shared: bool) -> tuple[Control, dict[str, str], Holding]:
@@ -154,7 +154,7 @@ class Carrier:
 
     async def receive(self, envelope: Envelope, consumer: str | None, lifetime: float) -> bytes:
         """`open` a message that may now wait in a queue again, and so lengthen its hold."""
-        if (send := envelope.payload.hold) is None:
+        if envelope.payload.hold is None:
             return await self.open(envelope)
 
         async def read() -> bytes | None:
@@ -162,7 +162,7 @@ class Carrier:
                 return await self.open(envelope)
             return None
 
-        jobs: list[Job[bytes | None]] = [read, partial(self._renew, envelope, send, consumer, lifetime)]
+        jobs: list[Job[bytes | None]] = [read, partial(self.renew, envelope, consumer, lifetime)]
         content, _ = await self.session.transport.gather(jobs, 2)
         return await self.open(envelope) if content is None else content
 
@@ -174,16 +174,19 @@ class Carrier:
         except CoatcheckError as error:
             log.warning("a finished message was not released, so its hold ends at its ttl: %s", error)
 
-    async def _renew(self, envelope: Envelope, send: str, consumer: str | None, lifetime: float) -> None:
-        session = self.session
+    async def renew(self, envelope: Envelope, consumer: str | None, lifetime: float) -> None:
+        """Lengthen this receiver's hold on a message. A failure is only logged, as the message may still read."""
+        if (send := envelope.payload.hold) is None:
+            return
+        session, own = self.session, consumer and consumer_hold(send, consumer)
+        ttl = "never" if lifetime == math.inf else lifetime
         try:
             with session.context(await session.admit(envelope), {}):
-                for name in [consumer_hold(send, consumer), send] if consumer else [send]:
-                    query = {"tenant": session.stated_tenant, "name": name, "ttl": ttl_text(lifetime)}
-                    if (await session.connection.call(Renewed, "POST", "/v1/holds/renew", query)).renewed:
+                for name in filter(None, (own, send)):
+                    if (await holds.renew_holds(session, name=name, ttl=ttl, missing_ok=True)).renewed:
                         return
-                if consumer:  # a duplicate of a message that was released
-                    await holds.undelete(session, prefix=consumer_hold(send, consumer))
+                if own:  # it may be a duplicate of a message that was released
+                    await holds.undelete(session, prefix=own)
         except CoatcheckError as error:
             level = logging.DEBUG if isinstance(error, DeniedError) else logging.WARNING  # a key may only read
             log.log(level, "the hold of a received message was not lengthened: %s", error)

@@ -47,7 +47,7 @@ class Releaser:
     async def _attempt(self, envelope: Envelope, hold: str) -> bool:
         try:
             with self._session.context(await self._session.admit(envelope), {}):
-                await holds.release_holds(self._session, name=hold)
+                await holds.release_holds(self._session, name=hold, missing_ok=True)
         except UnavailableError:
             return False
         except CoatcheckError as error:

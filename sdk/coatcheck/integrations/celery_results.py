@@ -97,7 +97,7 @@ def _hold_chord_parts(backend: Any, bodies: Bodies, lifetime: float, prefix: str
         # The chord's size is deleted once it has been joined or has failed, and no part is read after that.
         if chord.read_enclosed and not backend.client.exists(backend.get_key_for_group(request.group, ".s")):
             try:
-                run_blocking(holds.release_holds(bodies.session, name=chord.hold))
+                run_blocking(holds.release_holds(bodies.session, name=chord.hold, missing_ok=True))
             except CoatcheckError as error:
                 log.warning("the hold %s was not released, so it ends at its ttl: %s", chord.hold, error)
         return outcome

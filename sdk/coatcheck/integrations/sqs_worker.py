@@ -116,8 +116,8 @@ class SqsWorker(Worker):
         command, held = _command_in(message["Body"])
         hiding = asyncio.create_task(self._keep_hidden(delivery))
         try:
-            if held and (hold := held.payload.hold):  # it may go round a dead-letter queue again
-                await host.in_thread(lambda: run_blocking(carrier._renew(held, hold, self._consumer, self._lifetime)))
+            if held:  # it may go round a dead-letter queue again
+                await host.in_thread(lambda: run_blocking(carrier.renew(held, self._consumer, self._lifetime)))
             if (status := await self._answer(host, message, command, budget, stop)) is None:
                 return
             hiding.cancel()

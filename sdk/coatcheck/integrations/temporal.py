@@ -119,7 +119,7 @@ class Driver(StorageDriver):
         """Call it once no run with this id will be replayed, queried or reset again."""
         if not workflow_id:
             raise InvalidRequestError("name the workflow to release")
-        return await self._client.release_holds(prefix=self.hold_prefix(namespace, workflow_id))
+        return await self._client.release_holds(prefix=self.hold_prefix(namespace, workflow_id), missing_ok=True)
 
     def _hold(self, context: StorageDriverStoreContext) -> str:
         target = context.target

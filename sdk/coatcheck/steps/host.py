@@ -150,7 +150,7 @@ class StepHost:
                 carrier = Carrier(self.client, Client, MAX_ENVELOPE_SIZE)
                 inner = Envelope.parse(run_blocking(carrier.open(command)))
             except CoatcheckError as error:
-                return failure(attributed(error, self.client, command), derive(command.control), command.routing)
+                return failure(attributed(error, command), derive(command.control), command.routing)
             if command.tenant and not inner.tenant:
                 inner = Envelope.assemble(inner.control.for_tenant(command.tenant), inner.routing, inner.payload)
             command = inner

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from coatcheck import errors
-from coatcheck.client.clients import Client
 from coatcheck.control import Control, Outcome
 from coatcheck.envelope import Envelope
 from coatcheck.payloads import JSON_TYPE, JsonPayload
@@ -50,13 +49,10 @@ class StepResult:
         return b"[%b]" % b",".join(map(Envelope.to_json, self.envelopes)) if self.many else self.envelope.to_json()
 
 
-def attributed(error: BaseException, client: Client, command: Envelope) -> BaseException:
-    """An error about a tenant is the command's fault or the host's, depending on which of them names it."""
+def attributed(error: BaseException, command: Envelope) -> BaseException:
+    """A missing tenant is the command's fault, and no outage."""
     if isinstance(error, errors.TenantRequiredError) and command.tenant is None:
         return StepError(error.code, "the host's key covers several tenants, and the command names none")
-    own = client._session.stated_tenant
-    if isinstance(error, errors.DeniedError) and str(error) == f"this key is not for tenant {own!r}":
-        return errors.DeniedError(f"the host's client works for tenant {own!r}, and its key does not")
     return error
 
 

@@ -63,7 +63,7 @@ class Run:
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # the caller's doing, where any other is the step's
             control = derive(self._command.control, self._step.name)
-            return failure(attributed(error, self._client, self._command), control, self._command.routing)
+            return failure(attributed(error, self._command), control, self._command.routing)
 
     async def _replayed_or_run(self, route: Route, offload: Offload) -> StepResult:
         step, control = self._step, self._command.control

@@ -53,12 +53,11 @@ def test_a_name_that_the_outputs_encoding_lacks_is_escaped(cli, cc, tenant):
     assert rb"\u6771\u4eac" in cli("ls", "--holds", "--tenant", tenant, env={"PYTHONIOENCODING": "cp1252"})
 
 
-def test_put_refuses_standard_input_that_is_absent_or_partly_read(service, cc, tenant, tmp_path):
+def test_put_refuses_standard_input_that_is_used_up(service, cc, tenant, tmp_path):
     (path := tmp_path / "table").write_bytes(b"header\nrow\n")
     with path.open("rb", buffering=0) as file:
-        file.readline()
-        assert b"at byte 7" in service.cli("put", "--tenant", tenant, stdin=file, check=False).stderr
-    assert b"name the file" in service.cli("put", "--tenant", tenant, check=False).stderr
+        file.read()
+        assert b"at byte 11" in service.cli("put", "--tenant", tenant, stdin=file, check=False).stderr
     assert cc.list_payloads().items == []
 
 

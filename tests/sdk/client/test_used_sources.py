@@ -1,4 +1,4 @@
-"""A source that was written to or read from must not be stored as its rest."""
+"""A source that is used up must not be stored as an empty payload."""
 
 import asyncio
 import gzip
@@ -38,10 +38,11 @@ def test_a_file_that_was_not_rewound_is_refused_and_an_empty_one_is_stored(clien
     ],
     ids=["plain", "gzip", "response"],
 )
-def test_a_file_that_was_partly_read_is_refused(client, opener):
+def test_a_file_is_read_from_where_it_stands_and_refused_at_its_end(client, opener):
     file = opener(b"%PDF-1.7")
     assert file.read(4) == b"%PDF"
-    with pytest.raises(InvalidRequestError, match="at byte 4"):
+    assert client.get(client.put(file)) == b"-1.7"
+    with pytest.raises(InvalidRequestError, match="at byte 8"):
         client.put(file)
 
 
@@ -55,17 +56,14 @@ def test_a_file_in_the_wrong_mode_is_refused(client, mode, cause, content):
             client.put(file)
 
 
-def test_an_iterator_or_generator_that_was_read_is_refused(client):
-    spent, begun, plain = (each for each in [b"a"]), (each for each in [b"a", b"b"]), map(bytes, [1])
-    assert [list(spent), next(begun), list(plain)] == [[b"a"], b"a", [b"\0"]]
-    for source in (spent, begun, plain):
-        with pytest.raises(InvalidRequestError, match="read"):
-            client.put(source)
-    for call in (client.put_many, lambda envelopes: client.put_record("output", "key", envelopes)):
+def test_a_generator_that_is_used_up_is_refused(client):
+    spent = (each for each in [b"a"])
+    assert list(spent) == [b"a"]
+    for call in (client.put, client.put_many, lambda envelopes: client.put_record("output", "key", envelopes)):
         with pytest.raises(InvalidRequestError, match="already been read"):
             call(spent)
     assert client.list_payloads().items == []
-    assert client.put([]).payload.size == 0
+    assert client.put(iter([])).payload.size == 0
 
 
 def test_a_stream_is_not_stored_as_the_rest_that_a_failed_put_left(connect, proxy):
