@@ -17,13 +17,14 @@ def arrow_codec() -> Codec[Any]:
 
 
 def pandas_codec() -> Codec[Any]:
-    """For frames, series and indexes. A frame is an Arrow stream wherever that can keep it."""
+    """For frames, series, indexes and scalars. A frame is an Arrow stream wherever that can keep it."""
     import pandas
 
     from coatcheck.values.frames import read_frame, write_frame, write_tagged
     from coatcheck.values.pandas_forms import TAGGED
 
     kinds: Any = pandas.DataFrame | pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray
+    kinds |= pandas.Timestamp | pandas.Timedelta | pandas.Period | pandas.Interval | type(pandas.NA) | type(pandas.NaT)
     tagged = Codec(kinds, content_types.PANDAS_TAGGED, write_tagged, TAGGED.decode)
     return Codec(pandas.DataFrame, content_types.PANDAS, write_frame, read_frame, fallbacks=(tagged,))
 

@@ -11,7 +11,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from coatcheck import GoneError
-from coatcheck.errors import TenantMismatchError
+from coatcheck.errors import TenantMismatchError, UnsupportedValueError
 from coatcheck.integrations.aws_lambda import each_record
 from coatcheck.integrations.sns import SnsClient
 from coatcheck.integrations.sqs import SqsClient
@@ -192,7 +192,7 @@ def test_resources_send_receive_and_release(moto, cc, queue):
     plain = resource("sqs")
     ours, topic = SqsClient(plain, cc, release_as="me").Queue(queue), new_topic(moto, {queue: True})
     with cc.context(consumers=["me"]):
-        SqsClient(plain.Queue(queue), cc).send_message(MessageBody=LARGE)
+        SqsClient(sqs=plain.Queue(queue), client=cc).send_message(MessageBody=LARGE)
         SnsClient(resource("sns"), cc).Topic(topic).publish(Message=PDF)
     assert "coatcheck" in plain.Queue(queue).receive_messages(VisibilityTimeout=0)[0].body
     messages = ours.receive_messages(MaxNumberOfMessages=10)
@@ -247,3 +247,50 @@ def test_the_fan_out_example_reaches_a_node_consumer_after_a_late_redrive(
     assert run_example("sqs_consumer.mjs", ocr, "ocr", env=moto.env) == expected
     shared_service.advance(GRACE + 1)
     assert cc.list_payloads().items == []
+
+
+def test_a_message_sent_straight_to_a_queue_is_released_with_no_consumers_named(sqs, mine, cc, queue, caplog):
+    sqs.send_message(QueueUrl=queue, MessageBody=LARGE)
+    sqs.send_message(QueueUrl=queue, MessageBody=cc.put(PDF, control={"item": {"id": "7"}}, consumers=["me"]))
+    for message in receive(mine, queue)["Messages"]:
+        delete(mine, queue, message)
+    assert ([hold.released_at is not None for hold in cc.list_holds().items], caplog.text) == ([True] * 3, "")
+
+
+def test_a_receiver_that_is_no_consumer_lengthens_the_holds_that_are_not_released(sqs, cc, queue, shared_service):
+    with cc.context(consumers=["done", "stuck"]):
+        sqs.send_message(QueueUrl=queue, MessageBody=LARGE)
+    shared_service.advance(40 * DAY)
+    cc.release_holds(prefix="sqs", consumer="done")
+    take_one(sqs, queue)
+    shared_service.advance(40 * DAY)
+    assert [hold.name.rpartition("/")[2] for hold in cc.list_holds().items] == ["stuck"]
+
+
+def test_a_contexts_named_hold_lasts_until_it_is_released(sqs, cc, queue, shared_service):
+    with cc.context(hold="runs/42"):
+        sqs.send_message(QueueUrl=queue, MessageBody=LARGE)
+    shared_service.advance(400 * DAY)
+    assert [hold.name for hold in cc.list_holds().items] == ["runs/42"]
+
+
+def test_an_envelope_in_a_notification_that_is_passed_on_stays_held(sqs, cc, queue, shared_service):
+    envelope = cc.put(PDF, ttl="1h").to_json().decode()
+    sqs.send_message(QueueUrl=queue, MessageBody=json.dumps({"Type": "Notification", "Message": envelope}))
+    shared_service.advance(40 * DAY)
+    assert cc.get(json.loads(take_one(sqs, queue)["Body"])["Message"]) == PDF
+
+
+def test_a_forwarded_failure_does_not_pass_for_data(sqs, cc, queue):
+    sqs.send_message(QueueUrl=queue, MessageBody=cc.wrap({"detail": "x"}, control={"outcome": {"status": "failed"}}))
+    with pytest.raises(UnsupportedValueError, match="failed"):
+        cc.wrap([take_one(sqs, queue)["Envelope"]])
+
+
+def test_a_lambda_handler_that_would_not_run_fails_its_records(cc):
+    @each_record(cc)
+    def handler(*_):
+        yield
+
+    with pytest.raises(TypeError, match="has not run"):
+        handler({"Records": [{"body": "small"}]}, None)

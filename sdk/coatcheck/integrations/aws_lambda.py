@@ -1,5 +1,6 @@
 """A Lambda handler for SQS and SNS events, from a function of one record."""
 
+import inspect
 from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any
@@ -48,7 +49,7 @@ def each_record(
                     if (group := _fifo_group(record)) and any(_fifo_group(failed) == group for failed, _ in failures):
                         raise WithheldError
                     envelope = (resolved := _resolved(reader, record)).get("envelope")
-                    function(resolved, context)
+                    _require_finished(function(resolved, context))
                     finished += [envelope] if envelope else []
                 except Exception as error:
                     log.exception("record %s failed", record.get("messageId"))
@@ -62,6 +63,11 @@ def each_record(
         return handler
 
     return decorate
+
+
+def _require_finished(result: Any) -> None:
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError("the handler is async or a generator, so it has not run: call it from a plain function")
 
 
 def _resolved(reader: BodyReader, record: Record) -> Record:

@@ -5,6 +5,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from boto3.resources.base import ServiceResource
 from botocore.exceptions import BotoCoreError, ClientError
 
+from coatcheck.client import holds
 from coatcheck.client.batches import each
 from coatcheck.client.transport import run_blocking
 from coatcheck.control import ControlLike, hold_segment
@@ -19,7 +21,7 @@ from coatcheck.envelope import Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError, TooLargeError, is_outage
 from coatcheck.integrations.aws_bodies import MOST_ENTRIES as MOST_ENTRIES
 from coatcheck.integrations.aws_bodies import ticket_in
-from coatcheck.integrations.carrying import Carrier, as_body, log, size_of
+from coatcheck.integrations.carrying import Body, Carrier, as_body, log, size_of
 from coatcheck.lineage import Shape, broker_key
 from coatcheck.units import KIB, Duration, parse_ttl
 
@@ -61,9 +63,10 @@ class Wrapper:
     """Stands in for a boto3 client. Given a resource, it makes a copy of that which calls through the stand-in."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        if not (arguments and isinstance(arguments[0], ServiceResource)):
+        wrapped = arguments[0] if arguments else options.pop("sqs", None) or options.pop("sns", None)
+        if not isinstance(wrapped, ServiceResource):
             return super().__new__(cls)
-        resource = copy.copy(arguments[0])
+        resource = copy.copy(wrapped)
         resource.meta = resource.meta.copy()
         resource.meta.client = cls(resource.meta.client, *arguments[1:], **options)
         return resource
@@ -125,6 +128,8 @@ class Sender:
         hold = f"{self.service}/{hold_segment(re.split('[/:]', target)[-1] or None)}"
         body, room = entry[self.body_name], limit - attributes
         envelope = await self.carrier.enclose(body, room, self._lifetime, hold, shared=False)
+        if (inside := _envelope_in_notification(body)) is not None:  # no release follows it there, so this hold expires
+            await holds.hold(self.carrier.session, inside, hold, ttl=self.ttl)
         return {**self._deduplication(target, envelope), **entry, self.body_name: envelope.to_json().decode()}
 
     def _deduplication(self, target: str, envelope: Envelope) -> Entry:
@@ -208,6 +213,13 @@ class _Batch:
         self.response = reply | {name: self.response[name] + reply.get(name, []) for name in ("Successful", "Failed")}
         refused = {item["Id"] for item in reply.get("Failed", ())}
         self._broken_groups.update(entry.get("MessageGroupId", "") for entry in entries if entry["Id"] in refused)
+
+
+def _envelope_in_notification(body: Body) -> Envelope | None:
+    with suppress(CoatcheckError):  # a broken one is plain data
+        if isinstance(body, str) and (ticket := ticket_in(body)) and ticket.notification:
+            return ticket.claim if isinstance(ticket.claim, Envelope) else None
+    return None
 
 
 def _attributes_size(entry: Entry) -> int:

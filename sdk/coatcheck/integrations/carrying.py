@@ -26,7 +26,7 @@ from coatcheck.errors import (
     TooLargeError,
 )
 from coatcheck.holding import Holding, consumer_hold, ttl_text
-from coatcheck.payloads import ENVELOPE_TYPE, FORWARDED, FORWARDED_AS_BYTES, SENT_AS_BYTES, RefPayload
+from coatcheck.payloads import ENVELOPE_TYPE, FORWARDED, FORWARDED_AS_BYTES, SENT_AS_BYTES, RefPayload, is_forwarded
 from coatcheck.units import parse_ttl
 from coatcheck.values.content import Content
 from coatcheck.values.resolving import may_hold_references
@@ -40,6 +40,7 @@ DAY = 86_400
 DEFAULT_TTL = "45d"
 # With no closing quote, it is also found in an envelope that is nested in a JSON string.
 MARK = '"coatcheck'
+_SENT_TO_A_QUEUE = re.compile("sqs/[^/]+/[0-9a-f]{16}")
 _BINARY_MARK = MARK.encode()
 # However an envelope's members are ordered, one of them is first. So most messages are told by their first bytes.
 ENVELOPE_OPENING = r'\{\s*"(?:coatcheck|control|routing|payload)"'
@@ -114,14 +115,23 @@ class Carrier:
         if forwarded := _forwarded_in(body):
             if may_hold_references(forwarded.payload) and (tenant := await session.admit(forwarded)):
                 control = control.for_tenant(tenant)
+            if forwarded.control.outcome.status:  # readers follow to its value, which may be a failure's
+                control = control.model_copy(update={"outcome": forwarded.control.outcome})
             # As bytes in a parcel, it keeps its exact text, and `wrap` holds what it names.
             text = Content(body if isinstance(body, bytes) else body.encode(), "json", ENVELOPE_TYPE)
             value = BaseParcel(Envelope.assemble(control, {}, text.as_bytes()), session)
             hint = FORWARDED_AS_BYTES if as_bytes else FORWARDED
         layout = Layout(min(budget, MAX_ENVELOPE_SIZE), schema_hint=hint)
-        return await wrap_value(
-            value, control, routing, holding, layout, session.codecs, wrapping.ServiceDepot(session)
-        )
+        depot = wrapping.ServiceDepot(session)
+        envelope = await wrap_value(value, control, routing, holding, layout, session.codecs, depot)
+        await self.keep_for_context(envelope)
+        return envelope
+
+    async def keep_for_context(self, envelope: Envelope) -> None:
+        """A context's named holds with no `ttl` last until they are released, and not only as long as the broker's."""
+        options = self.session.ambient.options
+        if options.get("hold") and options.get("ttl") is None:
+            await holds.hold(self.session, envelope)
 
     def _message(self, lifetime: float, hold: str, shared: bool) -> tuple[Control, dict[str, str], Holding]:
         consumers = self.session.ambient.options.get("consumers") or ()
@@ -168,25 +178,43 @@ class Carrier:
 
     async def release(self, envelope: Envelope, consumer: str) -> None:
         """After the broker has dropped the message. That succeeded, so a failure here is only logged."""
+        session = self.session
         try:
-            if envelope.payload.hold:
-                await holds.release(self.session, envelope, consumer=consumer)
+            if (send := envelope.payload.hold) and not await self._release_sole_hold(envelope, send, consumer):
+                await holds.release(session, envelope, consumer=consumer)
+            if is_forwarded(payload := envelope.payload) and payload.kind != "ref":
+                inner = Envelope.parse(payload.content())
+                if inner.payload.hold:  # it has consumers of its own
+                    await holds.release(session, inner, consumer=consumer)
         except CoatcheckError as error:
             log.warning("a finished message was not released, so its hold ends at its ttl: %s", error)
+
+    async def _release_sole_hold(self, envelope: Envelope, send: str, consumer: str) -> bool:
+        """A message that was sent straight to an SQS queue has one reader, whether or not the sender named it."""
+        if _SENT_TO_A_QUEUE.fullmatch(send):
+            with self.session.context(await self.session.admit(envelope), {}):
+                for name in (consumer_hold(send, consumer), send):
+                    if (await holds.release_holds(self.session, name=name, missing_ok=True)).released:
+                        return True
+        return False
 
     async def renew(self, envelope: Envelope, consumer: str | None, lifetime: float) -> None:
         """Lengthen this receiver's hold on a message. A failure is only logged, as the message may still read."""
         if (send := envelope.payload.hold) is None:
             return
         session, own = self.session, consumer and consumer_hold(send, consumer)
-        ttl = "never" if lifetime == math.inf else lifetime
+        renew = partial(holds.renew_holds, session, ttl="never" if lifetime == math.inf else lifetime, missing_ok=True)
         try:
             with session.context(await session.admit(envelope), {}):
                 for name in filter(None, (own, send)):
-                    if (await holds.renew_holds(session, name=name, ttl=ttl, missing_ok=True)).renewed:
+                    if (await renew(name=name)).renewed:
                         return
                 if own:  # it may be a duplicate of a message that was released
-                    await holds.undelete(session, prefix=own)
+                    await holds.undelete(session, prefix=send if _SENT_TO_A_QUEUE.fullmatch(send) else own)
+                    return
+                for hold in (await holds.list_holds(session, prefix=send)).items:  # it may be any consumer's message
+                    if hold.released_at is None:
+                        await renew(name=hold.name)
         except CoatcheckError as error:
             level = logging.DEBUG if isinstance(error, DeniedError) else logging.WARNING  # a key may only read
             log.log(level, "the hold of a received message was not lengthened: %s", error)

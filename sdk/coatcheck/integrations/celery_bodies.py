@@ -86,6 +86,7 @@ class Bodies:
             options = {"budget": min(budget, MAX_ENVELOPE_SIZE), **self.carrier.holding(lifetime, hold)}
             envelope = await wrapping.wrap(self.session, tree, schema_hint=_WITH_VALUES, **options)
             self.carrier.check_size(sum(each.size for each in await downloads.references(self.session, envelope)))
+            await self.carrier.keep_for_context(envelope)
             return envelope
 
         return run_through_outage(

@@ -126,7 +126,7 @@ class KafkaWorker(Worker):
             try:
                 stored = await host.in_thread(partial(self._stored, host, record.value, hold))
             except CoatcheckError as error:
-                if is_hosts_outage(error, host, record.value):
+                if is_hosts_outage(error, record.value):
                     raise
                 place = f"{record.topic}[{record.partition}]@{record.offset}"
                 log.error("the failed command at %s is too large to copy, and cannot be stored: %s", place, error)

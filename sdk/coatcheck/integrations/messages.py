@@ -6,7 +6,7 @@ from coatcheck.client.clients import AsyncClient, Client
 from coatcheck.client.transport import run_blocking
 from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
-from coatcheck.integrations.carrying import DEFAULT_TTL, Body, Carrier, as_body, envelope_in
+from coatcheck.integrations.carrying import DEFAULT_TTL, Body, Carrier, as_body, envelope_in, log
 from coatcheck.names import check_consumer, check_hold_prefix
 from coatcheck.units import Duration, parse_size, parse_ttl
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
@@ -45,8 +45,10 @@ class _BasePacker:
     async def _release(self, message: Body) -> None:
         if self._consumer is None:
             raise InvalidRequestError("say whose hold to release: pass release_as= to the packer")
-        if envelope := envelope_in(as_body(message)):
+        if envelope := envelope_in(body := as_body(message)):
             await self._carrier.release(envelope, self._consumer)
+        elif len(body) > self._limit:
+            log.warning("nothing was released: give `release` the message as it came, and not its unpacked body")
 
 
 class Packer(_BasePacker):

@@ -85,6 +85,7 @@ class Driver(StorageDriver):
                 schema_hint=Payload.DESCRIPTOR.full_name,
                 **holding,
             )
+            await self._carrier.keep_for_context(envelope)
             if lasting_hold:
                 await self._client.hold(envelope, lasting_hold, ttl="never")
             return StorageDriverClaim({"envelope": envelope.to_json().decode(), **renewal})

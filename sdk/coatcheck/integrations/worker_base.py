@@ -59,13 +59,13 @@ async def keep_failed(host: StepHost, command: bytes, ttl: str | None, hold: str
     try:
         await host.in_thread(lambda: host.client.hold(command, hold, ttl=ttl))
     except CoatcheckError as error:
-        if is_hosts_outage(error, host, command):
+        if is_hosts_outage(error, command):
             raise
 
 
-def is_hosts_outage(error: CoatcheckError, host: StepHost, command: bytes) -> bool:
+def is_hosts_outage(error: CoatcheckError, command: bytes) -> bool:
     """Whether another try could end otherwise. If not, waiting would let one command stop all that are behind it."""
     try:
-        return is_outage(attributed(error, host.client, Envelope.parse(command)))
+        return is_outage(attributed(error, Envelope.parse(command)))
     except CoatcheckError:
         return is_outage(error) and not isinstance(error, TenantRequiredError)

@@ -35,6 +35,9 @@ def write_frame(frame: Any) -> bytes:
 def read_frame(content: bytes) -> Any:
     table = read_table(content)
     frame = table.to_pandas()
+    for position, field in enumerate(table.schema):
+        if pyarrow.types.is_dictionary(field.type) and position < frame.shape[1]:  # Arrow's codes are read-only
+            frame.isetitem(position, frame.iloc[:, position].copy())
     if (written := (table.schema.metadata or {}).get(_NOTE)) is None:
         return frame
     note = TAGGED.decode(base64.b64decode(written))

@@ -21,6 +21,7 @@ from coatcheck.pointers import Tokens
 from coatcheck.strict import explain
 from coatcheck.values.codecs import Codecs, advice_for, is_protobuf
 from coatcheck.values.comparing import same
+from coatcheck.values.content_types import PANDAS_TAGGED
 
 T = TypeVar("T")
 LOST_ORDER = "an OrderedDict would read back with its keys sorted; make it a dict, or a list of pairs"
@@ -159,7 +160,11 @@ class Dumper:
             return node.value
         if kind is float and not math.isfinite(node):
             return json.dumps(node)  # "NaN" or "Infinity", which a `float` field reads
-        if kind in _KEPT or is_protobuf(kind) or self._codecs.for_value(node) or hasattr(node, "_carried"):
+        if kind in _KEPT or is_protobuf(kind) or hasattr(node, "_carried"):
+            return node
+        codec = self._codecs.for_value(node)
+        # Pydantic writes pandas' times as it does Python's.
+        if codec and not (codec.content_type == PANDAS_TAGGED and isinstance(node, datetime | timedelta)):
             return node
         if isinstance(node, set | frozenset):
             # A set's order differs between processes.

@@ -1,6 +1,6 @@
 """How pandas objects are written in the tagged format, and compared."""
 
-from datetime import timezone, tzinfo
+from datetime import UTC, datetime, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -69,6 +69,30 @@ def _timestamp(utc: Any, zone: tzinfo | None, fold: int) -> Any:
     return _zoned(pandas.Timestamp(utc), zone) if zone or not fold else pandas.Timestamp(utc).replace(fold=fold)
 
 
+def _datetime_parts(moment: datetime) -> Any:
+    """The local zone is another on the reader's machine, so a time in it is written in UTC."""
+    if isinstance(zone := moment.tzinfo, tz.tzlocal):
+        moment = moment.astimezone(UTC).replace(tzinfo=zone)
+    return NUMPY_FORMS["datetime"].parts(moment)
+
+
+def _datetime(*parts: Any) -> Any:
+    moment = NUMPY_FORMS["datetime"].build(*parts)
+    return moment.replace(tzinfo=UTC).astimezone(moment.tzinfo) if isinstance(moment.tzinfo, tz.tzlocal) else moment
+
+
+def _sparse_parts(array: Any) -> list[Any]:
+    dense, places = array.to_dense(), array.sp_index.to_int_index().indices
+    blank = numpy.delete(dense, places)[:1]
+    return [len(dense), blank, places, dense[places], array.dtype.subtype, array.fill_value, array.kind]
+
+
+def _sparse(length: int, blank: Any, places: Any, values: Any, dtype: Any, fill: Any, kind: str) -> Any:
+    dense = numpy.resize(blank, length)
+    dense[places] = values
+    return arrays.SparseArray(dense, kind=kind, dtype=pandas.SparseDtype(dtype, fill))
+
+
 def _offset_parts(offset: Any) -> list[Any]:
     options = {name: value for name, value in offset.kwds.items() if name != "calendar"}  # `holidays` has its days
     return [type(offset).__name__, offset.n, offset.normalize, options]
@@ -132,11 +156,7 @@ _FORMS = {
         lambda ordinals, name: arrays.PeriodArray(ordinals, pandas.PeriodDtype(name)),
     ),
     "intervals": Form(arrays.IntervalArray, attributes("left", "right", "closed"), arrays.IntervalArray.from_arrays),
-    "sparse": Form(
-        arrays.SparseArray,
-        lambda array: [array.to_dense(), array.dtype.subtype, array.fill_value, array.kind],
-        lambda dense, dtype, fill, kind: arrays.SparseArray(dense, kind=kind, dtype=pandas.SparseDtype(dtype, fill)),
-    ),
+    "sparse": Form(arrays.SparseArray, _sparse_parts, _sparse),
     "nullable integers": Form(arrays.IntegerArray, _masked_parts, arrays.IntegerArray),
     "nullable floats": Form(arrays.FloatingArray, _masked_parts, arrays.FloatingArray),
     "nullable booleans": Form(arrays.BooleanArray, _masked_parts, arrays.BooleanArray),
@@ -147,6 +167,7 @@ _FORMS = {
     ),
     "extension": Form(ExtensionArray, _extension_parts, lambda data: read_table(data).to_pandas()["values"].array),
     "extension dtype": Form(ExtensionDtype, lambda dtype: [pandas.array([], dtype)], lambda array: array.dtype),
+    "datetime": Form(datetime, _datetime_parts, _datetime),
     "NA": Form(type(pandas.NA), attributes(), lambda: pandas.NA),
     "NaT": Form(type(pandas.NaT), attributes(), lambda: pandas.NaT),
     "timestamp": Form(pandas.Timestamp, attributes("asm8", "tz", "fold"), _timestamp),

@@ -45,20 +45,20 @@ _DATE, _TIME = ("year", "month", "day"), ("hour", "minute", "second", "microseco
 PYTHON_FORMS = {
     "float": Form(float, _text, float),
     "complex": Form(complex, attributes("real", "imag"), complex),
-    "bytearray": Form(bytearray, lambda data: [bytes(data)], bytearray),
+    "bytearray": Form(bytearray, lambda data: [bytes(data)], lambda data: bytearray(memoryview(data))),
     "tuple": Form(tuple, iter, lambda *members: members),
     # A set's own order differs between processes.
     "set": Form(set, lambda members: sorted(members, key=repr), lambda *members: set(members)),
     "frozenset": Form(frozenset, lambda members: sorted(members, key=repr), lambda *members: frozenset(members)),
     "dict": Form(dict, lambda members: map(list, members.items()), lambda *pairs: dict(pairs)),
     "ordered dict": Form(OrderedDict, lambda members: map(list, members.items()), lambda *pairs: OrderedDict(pairs)),
-    "counter": Form(Counter, lambda counts: [dict(counts)], Counter),
+    "counter": Form(Counter, lambda counts: [dict(counts)], lambda counts: Counter(dict(counts))),
     "path": Form(Path, _text, Path),
     "posix path": Form(PurePosixPath, _text, PurePosixPath),
     "windows path": Form(PureWindowsPath, _text, PureWindowsPath),
     "range": Form(range, attributes("start", "stop", "step"), range),
     "decimal": Form(Decimal, _text, Decimal),
-    "fraction": Form(Fraction, attributes("numerator", "denominator"), Fraction),
+    "fraction": Form(Fraction, attributes("numerator", "denominator"), lambda above, below: Fraction(above, below)),
     "uuid": Form(UUID, _text, UUID),
     "date": Form(date, attributes(*_DATE), date),
     "time": Form(time, attributes("fold", *_TIME), lambda fold, *parts: time(*parts, fold=fold)),
@@ -89,11 +89,16 @@ class TaggedFormat:
 
     def decode(self, content: bytes) -> Any:
         start = content.index(b"\n") + 1
+        taken = 0
 
         def build(node: dict[str, list[Any]]) -> Any:
+            nonlocal taken
             ((tag, parts),) = node.items()
             if tag == "bytes":
-                return content[start + parts[0] : start + parts[1]]
+                if not taken == parts[0] <= parts[1]:  # or a few bytes could be named millions of times
+                    raise ValueError("its bytes are out of order")
+                taken = parts[1]
+                return content[start + parts[0] : start + taken]
             return self._forms[tag].build(*parts)
 
         return json.loads(content[:start], object_hook=build)

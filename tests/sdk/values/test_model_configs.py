@@ -248,7 +248,6 @@ class Label(Tag):
         (dict[Any, int], {1: 1, "1": 1}, "/0/field/1"),
         (Annotated[int, pydantic.AfterValidator(lambda number: number + 1)], 1, "/0/field"),
     ],
-    ids=repr,
 )
 def test_what_would_come_back_changed_is_refused_by_its_path(cc, kind, value, path):
     with pytest.raises(UnsupportedValueError) as refusal:
