@@ -143,8 +143,9 @@ def through_nats(stack, folder, ours):
     async def run(bodies):
         for body in map(str.encode, bodies):
             await stream.publish("bench", await packer.pack(body) if ours else body)
-            message = (await subscription.next_msg()).data
-            assert (await packer.unpack(message) if ours else message) == body
+            message = await subscription.next_msg()
+            assert (await packer.unpack(message.data) if ours else message.data) == body
+            await message.ack()
 
     return lambda bodies: loop.run(run(bodies))
 

@@ -60,7 +60,7 @@ def through_sqs(stack, folder, service):
 
     def answer(request, **_):
         if body := json.loads(request.body).get("MessageBody"):
-            waiting.append({"Body": body})
+            waiting.append({"Body": body, "ReceiptHandle": "handle"})
         reply = json.dumps({} if body else {"Messages": [waiting.pop()]}).encode()
         return AWSResponse(request.url, 200, {}, SimpleNamespace(stream=lambda: [reply]))
 

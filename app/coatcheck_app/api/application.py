@@ -61,6 +61,7 @@ def create_api(settings: Settings) -> FastAPI:
     )
     for routes in (uploads, downloads, wrapping, holds, records, payloads, keys, statistics, monitoring):
         app.include_router(routes.router)
+    app.include_router(holds.direct_router)
     problems.install(app)
     app.openapi = cache(partial(documenting.document, app))  # type: ignore[method-assign]
     return app

@@ -3,17 +3,19 @@
 import math
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request, Response
 
 from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
 from coatcheck.holding import consumer_hold
 from coatcheck.names import MAX_HOLDS_A_CALL, check_consumer, check_hold_name
+from coatcheck.payloads import JSON_TYPE
 from coatcheck.replies import Held, Hold, Page, Released, Renewed, Undeleted
 from coatcheck.units import parse_ttl
 from coatcheck_app.api.bodies import OptionalEnvelope, TheEnvelope
-from coatcheck_app.api.context import Reader, TheService, Writer
-from coatcheck_app.api.documenting import taking
+from coatcheck_app.api.context import Reader, TheService, Writer, worker_of
+from coatcheck_app.api.direct import DirectRoute
+from coatcheck_app.api.documenting import direct, taking
 from coatcheck_app.api.parameters import (
     ChangingHolds,
     DigestInPath,
@@ -28,9 +30,12 @@ from coatcheck_app.api.parameters import (
 )
 from coatcheck_app.catalog.payloads import Payload
 from coatcheck_app.service import envelopes, holding, listing, times, undeleting, unmatched
+from coatcheck_app.service.access import Caller
+from coatcheck_app.service.core import Service
 from coatcheck_app.service.holding import References
 
 router = APIRouter()
+direct_router = APIRouter(route_class=DirectRoute)  # a renewal comes with each stored message that is received
 
 
 @router.post("/v1/hold", openapi_extra=taking(Envelope))
@@ -86,9 +91,16 @@ def list_holds(caller: Reader, query: Annotated[ListingHolds, Query()], service:
     return listing.page_of_holds(service, caller.tenant(query.tenant), selection, query.cursor, query.limit)
 
 
-@router.post("/v1/holds/renew")
-def renew_holds(caller: Writer, query: Annotated[Renewing, Query()], service: TheService) -> Renewed:
+@direct_router.post("/v1/holds/renew", response_model=Renewed, openapi_extra=direct("write", Renewing))
+async def renew_holds(request: Request) -> Response:
     """Renew holds by name, prefix or consumer, on every payload, also those that have lately expired."""
+    worker = worker_of(request)
+    caller = await worker.authenticate(request, "write")
+    renewed = await worker.run(_renew, caller, Renewing.of(request), worker.service)
+    return Response(renewed.model_dump_json(), media_type=JSON_TYPE)
+
+
+def _renew(caller: Caller, query: Renewing, service: Service) -> Renewed:
     if query.name is query.prefix is query.consumer is None:
         raise InvalidRequestError("give a name, a prefix or a consumer")
     selection = holding.matching(query.name, query.prefix, query.consumer, required=False)

@@ -37,6 +37,8 @@ class Ambient:
 
 _NOTHING = Ambient()
 _ambient: ContextVar[Mapping["Session", Ambient]] = ContextVar("coatcheck")
+contexts = _ambient.get
+"""Gives its argument unless some client's `context` is open."""
 
 
 class Session:

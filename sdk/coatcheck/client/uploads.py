@@ -10,6 +10,7 @@ from coatcheck.client.batches import BatchResult, each
 from coatcheck.client.connection import read_all
 from coatcheck.client.session import MessageOptions, Session
 from coatcheck.client.sources import Body, Progress, Source, body_of
+from coatcheck.control import Control
 from coatcheck.envelope import Envelope
 from coatcheck.errors import (
     CorruptError,
@@ -21,7 +22,7 @@ from coatcheck.errors import (
 )
 from coatcheck.holding import Holding
 from coatcheck.names import check_tenant, repr_digest
-from coatcheck.payloads import OCTET_STREAM, TEXT_TYPE, Encoding, describe
+from coatcheck.payloads import OCTET_STREAM, TEXT_TYPE, Encoding, RefPayload, describe
 from coatcheck.units import GIB, MIB
 
 # The service may read a stored copy through before it answers: for an upload, one of up to 1 GiB.
@@ -51,7 +52,19 @@ async def put(
     with ExitStack() as cleanup:
         body = await body_of(source, session.transport, cleanup)
         body.progress = progress
-        tenant, digest, size = await check_in(session, body, control.pipeline.tenant, holding, skip_existing)
+        return await put_body(session, body, description, control, routing, holding, skip_existing)
+
+
+async def put_body(
+    session: Session,
+    body: Body,
+    description: RefPayload,
+    control: Control,
+    routing: dict[str, str],
+    holding: Holding,
+    skip_existing: bool = False,
+) -> Envelope:
+    tenant, digest, size = await check_in(session, body, control.pipeline.tenant, holding, skip_existing)
     payload = description.model_copy(update={"digest": digest, "size": size, "hold": holding.message_hold})
     return Envelope.assemble(control.for_tenant(tenant), routing, payload)
 

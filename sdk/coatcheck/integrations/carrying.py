@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from coatcheck.client import downloads, holds, wrapping
+from coatcheck.client import downloads, holds, uploads, wrapping
 from coatcheck.client.clients import AsyncClient, Client
 from coatcheck.client.parcels import BaseParcel
-from coatcheck.client.transport import Job
+from coatcheck.client.sources import SMALL, from_memory, utf8
 from coatcheck.control import Control
 from coatcheck.envelope import MAX_ENVELOPE_SIZE, Envelope
 from coatcheck.errors import (
@@ -21,12 +21,21 @@ from coatcheck.errors import (
     DeniedError,
     DigestMismatchError,
     EnvelopeError,
-    GoneError,
     NotAnEnvelopeError,
     TooLargeError,
 )
 from coatcheck.holding import Holding, consumer_hold, ttl_text
-from coatcheck.payloads import ENVELOPE_TYPE, FORWARDED, FORWARDED_AS_BYTES, SENT_AS_BYTES, RefPayload, is_forwarded
+from coatcheck.payloads import (
+    ENVELOPE_TYPE,
+    FORWARDED,
+    FORWARDED_AS_BYTES,
+    OCTET_STREAM,
+    SENT_AS_BYTES,
+    TEXT_TYPE,
+    RefPayload,
+    describe,
+    is_forwarded,
+)
 from coatcheck.units import parse_ttl
 from coatcheck.values.content import Content
 from coatcheck.values.resolving import may_hold_references
@@ -46,6 +55,7 @@ _BINARY_MARK = MARK.encode()
 ENVELOPE_OPENING = r'\{\s*"(?:coatcheck|control|routing|payload)"'
 _TEXT_OPENING = re.compile(rf"\ufeff?\s*{ENVELOPE_OPENING}")
 _BINARY_OPENING = re.compile(rf"(?:\xef\xbb\xbf)?\s*{ENVELOPE_OPENING}".encode())
+opens_like_envelope = _BINARY_OPENING.match
 
 
 def as_body(value: Any) -> Body:
@@ -121,9 +131,15 @@ class Carrier:
             text = Content(body if isinstance(body, bytes) else body.encode(), "json", ENVELOPE_TYPE)
             value = BaseParcel(Envelope.assemble(control, {}, text.as_bytes()), session)
             hint = FORWARDED_AS_BYTES if as_bytes else FORWARDED
-        layout = Layout(min(budget, MAX_ENVELOPE_SIZE), schema_hint=hint)
-        depot = wrapping.ServiceDepot(session)
-        envelope = await wrap_value(value, control, routing, holding, layout, session.codecs, depot)
+        if len(body) > max(budget, SMALL) and not forwarded:  # this hashes while it sends, which saves a seventh
+            data = from_memory(memoryview(body if isinstance(body, bytes) else utf8(body)))
+            description = describe(OCTET_STREAM if as_bytes else TEXT_TYPE, None, hint)
+            envelope = await uploads.put_body(session, data, description, control, routing, holding)
+            if (size := len(envelope.to_json())) > budget:
+                raise TooLargeError(f"with its control and routing the envelope is {size} bytes, and {budget} fit")
+        else:
+            layout, depot = Layout(min(budget, MAX_ENVELOPE_SIZE), schema_hint=hint), wrapping.ServiceDepot(session)
+            envelope = await wrap_value(value, control, routing, holding, layout, session.codecs, depot)
         await self.keep_for_context(envelope)
         return envelope
 
@@ -164,17 +180,8 @@ class Carrier:
 
     async def receive(self, envelope: Envelope, consumer: str | None, lifetime: float) -> bytes:
         """`open` a message that may now wait in a queue again, and so lengthen its hold."""
-        if envelope.payload.hold is None:
-            return await self.open(envelope)
-
-        async def read() -> bytes | None:
-            with suppress(GoneError):  # the renewal may be bringing it back
-                return await self.open(envelope)
-            return None
-
-        jobs: list[Job[bytes | None]] = [read, partial(self.renew, envelope, consumer, lifetime)]
-        content, _ = await self.session.transport.gather(jobs, 2)
-        return await self.open(envelope) if content is None else content
+        await self.renew(envelope, consumer, lifetime)  # first, as that can bring an expired payload back
+        return await self.open(envelope)
 
     async def release(self, envelope: Envelope, consumer: str) -> None:
         """After the broker has dropped the message. That succeeded, so a failure here is only logged."""

@@ -9,15 +9,17 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from coatcheck.client.clients import Client
+from coatcheck.client.session import contexts
 from coatcheck.client.transport import run_blocking
 from coatcheck.errors import is_outage
-from coatcheck.integrations.carrying import Carrier, as_body, envelope_in, log
+from coatcheck.integrations.carrying import Carrier, as_body, envelope_in, log, opens_like_envelope
 from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
 __all__ = ["Consumer", "Deserializer", "Serializer", "UnreadableRecordError"]
 
 _AUTO_STORE = "enable.auto.offset.store"
+_poll = confluent_kafka.Consumer.poll
 
 
 class Serializer(BaseSerializer):
@@ -28,6 +30,9 @@ class Serializer(BaseSerializer):
     def __call__(self, value: Any, ctx: SerializationContext | None = None) -> Any:
         if value is not None and self._inner is not None:
             value = self._inner(value, ctx)
+        # A record costs Kafka's client 15 µs, so the usual one takes no further Python call.
+        if type(value) is bytes and len(value) <= self._budget and not (opens_like_envelope(value) or contexts(None)):
+            return value
         if value is None or (ctx is not None and ctx.field == MessageField.KEY):
             return value
         if self._carrier.passes(body := as_body(value), self._budget):
@@ -60,12 +65,21 @@ class Consumer(confluent_kafka.Consumer):
     def __init__(self, config: Mapping[str, Any], deserializer: Deserializer) -> None:
         super().__init__({**config, _AUTO_STORE: False})
         self._deserializer = deserializer
+        self._changes_every_value = type(deserializer) is not Deserializer or deserializer._inner is not None
         self._stores_offsets = str(config.get(_AUTO_STORE, True)).lower() in ("true", "t", "1")
 
     def poll(self, timeout: float = -1) -> Message | None:
         """None during an outage: the record comes again."""
-        record = super().poll(timeout)
-        return record if record is not None and self._resolved([record]) else None
+        if (record := _poll(self, timeout)) is None:
+            return None
+        if self._changes_every_value or record.error() or opens_like_envelope(record.value() or b""):
+            return record if self._resolved([record]) else None
+        if self._stores_offsets:
+            try:
+                self.store_offsets(record)
+            except KafkaException:
+                _if_still_assigned(self.store_offsets, record)
+        return record
 
     def consume(self, num_messages: int = 1, timeout: float = -1) -> list[Message]:
         """The records before the first that fails. That one comes first in the next call."""
