@@ -34,7 +34,8 @@ def main(folder):
     rows, missed = [], []
     cases = {
         "SQS send and receive, replies from memory": (through_sqs, 1, 2000),
-        "Kafka produce and poll, mock cluster": (through_kafka, 100, 60),
+        "Kafka produce and poll, one at a time": (through_kafka, 1, 500),
+        "Kafka produce and poll, 100 at a time": (through_kafka, 100, 60),
         "Celery publish, run and store, Redis": (through_celery, 1, 1000),
         "`AsyncPacker`, JetStream publish and receive": (through_nats, 1, 1000),
         "Temporal start and result, replies from memory": (through_temporal, 1, 1000),

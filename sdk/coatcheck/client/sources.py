@@ -136,8 +136,9 @@ def from_memory(view: memoryview, digest: str | None = None) -> Body:
 def _from_file(file: Any, transport: Transport) -> Body:
     if hasattr(file, "readable") and not file.readable():
         raise InvalidRequestError("the file is open only for writing: close it, and give its Path")
-    terminal = hasattr(file, "isatty") and file.isatty()  # on macOS it has a position, which means nothing
-    position = None if terminal else position_of(file)
+    is_open = not getattr(file, "closed", False)  # an HTTP response closes itself at its end
+    terminal = is_open and hasattr(file, "isatty") and file.isatty()
+    position = None if terminal else position_of(file)  # on macOS a terminal has one, which means nothing
     try:
         size = file.seek(0, os.SEEK_END) - position if position is not None and _seeks_freely(file) else 0
     except (AttributeError, OSError):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from coatcheck import jsontext
 from coatcheck.envelope import Envelope
 from coatcheck.errors import DeniedError, InvalidEnvelopeError, InvalidRequestError
+from coatcheck.integrations import message_holds
 from coatcheck.integrations.carrying import ENVELOPE_OPENING, MARK, Body, Carrier, envelope_in
 from coatcheck.names import check_consumer
 from coatcheck.payloads import FORWARDED_AS_BYTES, SENT_AS_BYTES
@@ -91,7 +92,9 @@ class BodyReader:
 
     async def release(self, envelopes: Sequence[Envelope]) -> None:
         if self.consumer:
-            jobs = [partial(self._carrier.release, envelope, self.consumer) for envelope in envelopes]
+            jobs = [
+                partial(message_holds.release, self._carrier.session, envelope, self.consumer) for envelope in envelopes
+            ]
             await self._carrier.session.transport.gather(jobs, MOST_ENTRIES)
 
     def _download(self, pointer: Pointer) -> bytes:

@@ -1,13 +1,11 @@
 """What every integration shares: whether a body travels untouched or in an envelope, and the way back."""
 
 import logging
-import math
 import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from coatcheck.client import downloads, holds, uploads, wrapping
@@ -18,13 +16,13 @@ from coatcheck.control import Control
 from coatcheck.envelope import MAX_ENVELOPE_SIZE, Envelope
 from coatcheck.errors import (
     CoatcheckError,
-    DeniedError,
     DigestMismatchError,
     EnvelopeError,
     NotAnEnvelopeError,
     TooLargeError,
 )
 from coatcheck.holding import Holding, consumer_hold, ttl_text
+from coatcheck.integrations import message_holds
 from coatcheck.payloads import (
     ENVELOPE_TYPE,
     FORWARDED,
@@ -34,7 +32,6 @@ from coatcheck.payloads import (
     TEXT_TYPE,
     RefPayload,
     describe,
-    is_forwarded,
 )
 from coatcheck.units import parse_ttl
 from coatcheck.values.content import Content
@@ -49,7 +46,6 @@ DAY = 86_400
 DEFAULT_TTL = "45d"
 # With no closing quote, it is also found in an envelope that is nested in a JSON string.
 MARK = '"coatcheck'
-_SENT_TO_A_QUEUE = re.compile("sqs/[^/]+/[0-9a-f]{16}")
 _BINARY_MARK = MARK.encode()
 # However an envelope's members are ordered, one of them is first. So most messages are told by their first bytes.
 ENVELOPE_OPENING = r'\{\s*"(?:coatcheck|control|routing|payload)"'
@@ -180,51 +176,10 @@ class Carrier:
 
     async def receive(self, envelope: Envelope, consumer: str | None, lifetime: float) -> bytes:
         """`open` a message that may now wait in a queue again, and so lengthen its hold."""
-        await self.renew(envelope, consumer, lifetime)  # first, as that can bring an expired payload back
+        await message_holds.renew(
+            self.session, envelope, consumer, lifetime
+        )  # first, as that can bring an expired payload back
         return await self.open(envelope)
-
-    async def release(self, envelope: Envelope, consumer: str) -> None:
-        """After the broker has dropped the message. That succeeded, so a failure here is only logged."""
-        session = self.session
-        try:
-            if (send := envelope.payload.hold) and not await self._release_sole_hold(envelope, send, consumer):
-                await holds.release(session, envelope, consumer=consumer)
-            if is_forwarded(payload := envelope.payload) and payload.kind != "ref":
-                inner = Envelope.parse(payload.content())
-                if inner.payload.hold:  # it has consumers of its own
-                    await holds.release(session, inner, consumer=consumer)
-        except CoatcheckError as error:
-            log.warning("a finished message was not released, so its hold ends at its ttl: %s", error)
-
-    async def _release_sole_hold(self, envelope: Envelope, send: str, consumer: str) -> bool:
-        """A message that was sent straight to an SQS queue has one reader, whether or not the sender named it."""
-        if _SENT_TO_A_QUEUE.fullmatch(send):
-            with self.session.context(await self.session.admit(envelope), {}):
-                for name in (consumer_hold(send, consumer), send):
-                    if (await holds.release_holds(self.session, name=name, missing_ok=True)).released:
-                        return True
-        return False
-
-    async def renew(self, envelope: Envelope, consumer: str | None, lifetime: float) -> None:
-        """Lengthen this receiver's hold on a message. A failure is only logged, as the message may still read."""
-        if (send := envelope.payload.hold) is None:
-            return
-        session, own = self.session, consumer and consumer_hold(send, consumer)
-        renew = partial(holds.renew_holds, session, ttl="never" if lifetime == math.inf else lifetime, missing_ok=True)
-        try:
-            with session.context(await session.admit(envelope), {}):
-                for name in filter(None, (own, send)):
-                    if (await renew(name=name)).renewed:
-                        return
-                if own:  # it may be a duplicate of a message that was released
-                    await holds.undelete(session, prefix=send if _SENT_TO_A_QUEUE.fullmatch(send) else own)
-                    return
-                for hold in (await holds.list_holds(session, prefix=send)).items:  # it may be any consumer's message
-                    if hold.released_at is None:
-                        await renew(name=hold.name)
-        except CoatcheckError as error:
-            level = logging.DEBUG if isinstance(error, DeniedError) else logging.WARNING  # a key may only read
-            log.log(level, "the hold of a received message was not lengthened: %s", error)
 
     def check_size(self, size: int) -> None:
         if size > self.max_size:

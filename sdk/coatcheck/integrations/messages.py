@@ -6,6 +6,7 @@ from coatcheck.client.clients import AsyncClient, Client
 from coatcheck.client.transport import run_blocking
 from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
+from coatcheck.integrations import message_holds
 from coatcheck.integrations.carrying import DEFAULT_TTL, Body, Carrier, as_body, envelope_in, log
 from coatcheck.names import check_consumer, check_hold_prefix
 from coatcheck.units import Duration, parse_size, parse_ttl
@@ -46,7 +47,7 @@ class _BasePacker:
         if self._consumer is None:
             raise InvalidRequestError("say whose hold to release: pass release_as= to the packer")
         if envelope := envelope_in(body := as_body(message)):
-            await self._carrier.release(envelope, self._consumer)
+            await message_holds.release(self._carrier.session, envelope, self._consumer)
         elif len(body) > self._limit:
             log.warning("nothing was released: give `release` the message as it came, and not its unpacked body")
 

@@ -12,15 +12,15 @@ from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from coatcheck.client.clients import Client
 from coatcheck.client.transport import run_blocking
 from coatcheck.control import hold_segment
-from coatcheck.envelope import MAX_ENVELOPE_SIZE, Envelope
+from coatcheck.envelope import Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError
 from coatcheck.holding import ttl_text
+from coatcheck.integrations import message_holds
 from coatcheck.integrations.aws_bodies import ticket_in
 from coatcheck.integrations.aws_sending import MOST_ENTRIES, group_id
-from coatcheck.integrations.carrying import DEFAULT_TTL, Carrier, log
+from coatcheck.integrations.carrying import DEFAULT_TTL, log
 from coatcheck.integrations.sqs import SqsClient
 from coatcheck.integrations.worker_base import PAUSE_AFTER_ERROR, Worker, keep_failed, keep_result, key_of
 from coatcheck.lineage import Shape
@@ -112,19 +112,21 @@ class SqsWorker(Worker):
 
     async def _take(self, host: StepHost, delivery: _Delivery, budget: int, stop: asyncio.Event) -> None:
         """The results are in their queue before the command goes, so a crash can only repeat a step."""
-        message, carrier = delivery.message, Carrier(host.client, Client, MAX_ENVELOPE_SIZE)
+        message, session = delivery.message, host.client._session
         command, held = _command_in(message["Body"])
         hiding = asyncio.create_task(self._keep_hidden(delivery))
         try:
             if held:  # it may go round a dead-letter queue again
-                await host.in_thread(lambda: run_blocking(carrier.renew(held, self._consumer, self._lifetime)))
+                await host.in_thread(
+                    lambda: run_blocking(message_holds.renew(session, held, self._consumer, self._lifetime))
+                )
             if (status := await self._answer(host, message, command, budget, stop)) is None:
                 return
             hiding.cancel()
             await self._call(self._sqs.delete_message, self._commands, ReceiptHandle=message["ReceiptHandle"])
             if held and (consumer := self._consumer) and status != "failed":
                 if time.monotonic() < delivery.hidden_until:
-                    await host.in_thread(lambda: run_blocking(carrier.release(held, consumer)))
+                    await host.in_thread(lambda: run_blocking(message_holds.release(session, held, consumer)))
                 else:
                     log.warning("command %s may be delivered again, so it stays held", message["MessageId"])
         except (*_AWS_ERRORS, CoatcheckError) as error:  # SQS delivers it again, and the others go on
