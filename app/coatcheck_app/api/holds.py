@@ -131,12 +131,8 @@ def undelete(
     ttl = None if query.ttl is None else parse_ttl(query.ttl)
     if ttl == math.inf:
         raise InvalidRequestError("undelete takes a finite ttl: a hold that had no end comes back with none")
-    if (
-        sum(
-            each is not None for each in (envelope, query.digest, query.since if query.prefix is None else query.prefix)
-        )
-        != 1
-    ):
+    by_prefix_or_time = query.since if query.prefix is None else query.prefix
+    if sum(each is not None for each in (envelope, query.digest, by_prefix_or_time)) != 1:
         raise InvalidRequestError("give an envelope or a digest, or else a prefix, a time since when, or both")
     pager, warning = query.pager(caller), None
     since = None if query.since is None else times.parse_past(query.since, pager.began_at)

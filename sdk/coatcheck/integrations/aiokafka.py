@@ -11,7 +11,7 @@ from aiokafka.errors import IllegalStateError
 
 from coatcheck.client.clients import AsyncClient
 from coatcheck.errors import ConfigurationError, is_outage
-from coatcheck.integrations.carrying import Carrier, as_body, envelope_in, log
+from coatcheck.integrations.carrying import Carrier, as_body, bytes_of, envelope_in, log
 from coatcheck.integrations.topics import PAUSE_IN_OUTAGE, BaseSerializer, UnreadableRecordError
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
 
@@ -29,7 +29,7 @@ class AsyncSerializer(BaseSerializer):
         if value is None:
             return None
         if self._carrier.passes(body := as_body(value), self._budget):
-            return body.encode() if isinstance(body, str) else body
+            return bytes_of(body)
         return await self._enclosed(body, topic)
 
 

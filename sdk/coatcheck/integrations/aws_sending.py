@@ -19,8 +19,7 @@ from coatcheck.client.transport import run_blocking
 from coatcheck.control import ControlLike, hold_segment
 from coatcheck.envelope import Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError, TooLargeError, is_outage
-from coatcheck.integrations.aws_bodies import MOST_ENTRIES as MOST_ENTRIES
-from coatcheck.integrations.aws_bodies import ticket_in
+from coatcheck.integrations.aws_bodies import MOST_ENTRIES, ticket_in
 from coatcheck.integrations.carrying import Body, Carrier, as_body, log, size_of
 from coatcheck.lineage import Shape, broker_key
 from coatcheck.units import KIB, Duration, parse_ttl
@@ -35,6 +34,11 @@ def group_id(control: ControlLike, shape: Shape = "one-to-one") -> str:
     """The broker key as a `MessageGroupId`: hashed, if it has a length or characters that AWS refuses."""
     key = broker_key(control, shape)
     return key if re.fullmatch(r"[!-~]{1,128}", key) else hashlib.sha256(key.encode()).hexdigest()
+
+
+def target_hold(service: str, target: str) -> str:
+    """The hold that is named after a queue's URL or a topic's ARN, as in `sqs/orders`."""
+    return f"{service}/{hold_segment(re.split('[/:]', target.rstrip('/'))[-1] or None)}"
 
 
 class WithheldError(CoatcheckError):
@@ -125,7 +129,7 @@ class Sender:
         limit, attributes = self._limit(target), _attributes_size(entry)
         if attributes >= limit:
             raise TooLargeError(f"the attributes alone are {attributes} bytes, and the limit is {limit}")
-        hold = f"{self.service}/{hold_segment(re.split('[/:]', target)[-1] or None)}"
+        hold = target_hold(self.service, target)
         body, room = entry[self.body_name], limit - attributes
         envelope = await self.carrier.enclose(body, room, self._lifetime, hold, shared=False)
         if (inside := _envelope_in_notification(body)) is not None:  # no release follows it there, so this hold expires

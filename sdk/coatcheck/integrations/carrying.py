@@ -64,6 +64,10 @@ def as_body(value: Any) -> Body:
     raise TypeError(f"a message's body is bytes, text or an envelope, not {type(value).__name__}: serialize it first")
 
 
+def bytes_of(body: Body) -> bytes:
+    return body.encode() if isinstance(body, str) else body
+
+
 def size_of(body: Body) -> int:
     if isinstance(body, bytes) or body.isascii():
         return len(body)
@@ -124,7 +128,7 @@ class Carrier:
             if forwarded.control.outcome.status:  # readers follow to its value, which may be a failure's
                 control = control.model_copy(update={"outcome": forwarded.control.outcome})
             # As bytes in a parcel, it keeps its exact text, and `wrap` holds what it names.
-            text = Content(body if isinstance(body, bytes) else body.encode(), "json", ENVELOPE_TYPE)
+            text = Content(bytes_of(body), "json", ENVELOPE_TYPE)
             value = BaseParcel(Envelope.assemble(control, {}, text.as_bytes()), session)
             hint = FORWARDED_AS_BYTES if as_bytes else FORWARDED
         if len(body) > max(budget, SMALL) and not forwarded:  # this hashes while it sends, which saves a seventh
@@ -176,9 +180,8 @@ class Carrier:
 
     async def receive(self, envelope: Envelope, consumer: str | None, lifetime: float) -> bytes:
         """`open` a message that may now wait in a queue again, and so lengthen its hold."""
-        await message_holds.renew(
-            self.session, envelope, consumer, lifetime
-        )  # first, as that can bring an expired payload back
+        # First, as that can bring an expired payload back.
+        await message_holds.renew(self.session, envelope, consumer, lifetime)
         return await self.open(envelope)
 
     def check_size(self, size: int) -> None:

@@ -7,7 +7,7 @@ from coatcheck.client.transport import run_blocking
 from coatcheck.envelope import Envelope
 from coatcheck.errors import InvalidRequestError
 from coatcheck.integrations import message_holds
-from coatcheck.integrations.carrying import DEFAULT_TTL, Body, Carrier, as_body, envelope_in, log
+from coatcheck.integrations.carrying import DEFAULT_TTL, Body, Carrier, as_body, bytes_of, envelope_in, log
 from coatcheck.names import check_consumer, check_hold_prefix
 from coatcheck.units import Duration, parse_size, parse_ttl
 from coatcheck.values.resolving import DEFAULT_MAX_SIZE
@@ -35,12 +35,12 @@ class _BasePacker:
 
     async def _pack(self, given: Body | Envelope) -> bytes:
         if self._carrier.passes(body := as_body(given), self._limit):
-            return _as_bytes(body)
+            return bytes_of(body)
         return (await self._carrier.enclose(body, self._limit, self._lifetime, self._hold, shared=False)).to_json()
 
     async def _unpack(self, message: Body) -> bytes:
         if (envelope := envelope_in(body := as_body(message))) is None:
-            return _as_bytes(body)
+            return bytes_of(body)
         return await self._carrier.receive(envelope, self._consumer, self._lifetime)
 
     async def _release(self, message: Body) -> None:
@@ -76,7 +76,3 @@ class AsyncPacker(_BasePacker):
     pack = _BasePacker._pack
     unpack = _BasePacker._unpack
     release = _BasePacker._release
-
-
-def _as_bytes(body: Body) -> bytes:
-    return body.encode() if isinstance(body, str) else body

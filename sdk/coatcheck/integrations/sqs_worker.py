@@ -13,13 +13,12 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 
 from coatcheck.client.transport import run_blocking
-from coatcheck.control import hold_segment
 from coatcheck.envelope import Envelope
 from coatcheck.errors import CoatcheckError, InvalidRequestError
 from coatcheck.holding import ttl_text
 from coatcheck.integrations import message_holds
-from coatcheck.integrations.aws_bodies import ticket_in
-from coatcheck.integrations.aws_sending import MOST_ENTRIES, group_id
+from coatcheck.integrations.aws_bodies import MOST_ENTRIES, ticket_in
+from coatcheck.integrations.aws_sending import group_id, target_hold
 from coatcheck.integrations.carrying import DEFAULT_TTL, log
 from coatcheck.integrations.sqs import SqsClient
 from coatcheck.integrations.worker_base import PAUSE_AFTER_ERROR, Worker, keep_failed, keep_result, key_of
@@ -138,14 +137,14 @@ class SqsWorker(Worker):
         self, host: StepHost, message: Message, command: bytes, budget: int, stop: asyncio.Event
     ) -> str | None:
         """Run the command and send its results. Gives their status, or None if `stop` came first."""
-        attributes, hold = message.get("MessageAttributes", {}), _queue_hold(self._results)
+        attributes, hold = message.get("MessageAttributes", {}), target_hold("sqs", self._results)
         step = self._step or attributes.get("step", {}).get("StringValue")
         with host.client.context(ttl=self._ttl):
             if (result := await settle(host, command, step, self._attempts, stop, budget, hold)) is None:
                 return None
         group, status = message.get("Attributes", {}).get("MessageGroupId"), result.outcome.status
         if status == "failed":
-            await keep_failed(host, command, self._ttl, _queue_hold(self._failed))
+            await keep_failed(host, command, self._ttl, target_hold("sqs", self._failed))
             await self._send(self._failed, message["Body"], group, message["MessageId"], MessageAttributes=attributes)
         # On a standard queue a group is a tenant's fair share, which a key for each item would undo.
         shape = self._shape if self._results.endswith(".fifo") else None
@@ -183,10 +182,6 @@ class SqsWorker(Worker):
     async def _call(self, method: Callable[..., Any], queue: str, **request: Any) -> Any:
         call = partial(method, QueueUrl=queue, **request)
         return await asyncio.get_running_loop().run_in_executor(self._threads, call)
-
-
-def _queue_hold(url: str) -> str:
-    return f"sqs/{hold_segment(url.rstrip('/').rpartition('/')[2])}"
 
 
 def _command_in(body: str) -> tuple[bytes, Envelope | None]:
