@@ -1,18 +1,15 @@
 """Real Celery workers, and the queues of their Redis."""
 
 import base64
-import gc
 import json
 import signal
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import redis
 
 from tests.integrations.celery_sample import BUDGET
 from tests.support.server_process import Server
-from tests.support.servers import Redis
 from tests.support.service_process import clean_environment
 
 ROOT = Path(__file__).parents[2]
@@ -44,13 +41,6 @@ class Worker(Server):
 
     def _is_ready(self):
         return " ready." in self.log
-
-
-@contextmanager
-def redis_broker(folder):
-    with Redis(folder, "--appendonly", "no") as server:
-        yield server.url
-        gc.collect()  # a result unsubscribes when it is collected, and would wait 20 seconds for a stopped Redis
 
 
 def sample_worker(folder, broker, service, *options, **settings):

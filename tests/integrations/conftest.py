@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import subprocess
@@ -11,6 +12,7 @@ from coatcheck.integrations.sqs import SqsClient
 from tests.integrations.queues import new_queue
 from tests.support.brokers import MockKafka, Moto
 from tests.support.server_process import Server
+from tests.support.servers import Redis
 from tests.support.service_process import clean_environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -35,6 +37,14 @@ def moto(tmp_path_factory):
 def kafka():
     with MockKafka() as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    """The URL of a Redis, for Celery."""
+    with Redis(tmp_path_factory.mktemp("broker"), "--appendonly", "no") as server:
+        yield server.url
+        gc.collect()  # a result unsubscribes when it is collected, and would wait 20 seconds for a stopped Redis
 
 
 @pytest.fixture

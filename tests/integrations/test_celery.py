@@ -24,18 +24,11 @@ from tests.integrations.celery_workers import (
     call,
     deliver,
     parked,
-    redis_broker,
     sample_worker,
 )
 from tests.integrations.working import wait_until
 from tests.support.pages import blocks
 from tests.support.service_process import ServiceProcess
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with redis_broker(tmp_path_factory.mktemp("broker")) as url:
-        yield url
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,9 @@ from celery import chord
 from coatcheck.codecs import pandas_codec
 from coatcheck.errors import UnsupportedValueError
 from tests.integrations.celery_sample import make_app
-from tests.integrations.celery_workers import LARGE, PATIENCE, Worker, deliver, redis_broker, sample_worker
+from tests.integrations.celery_workers import LARGE, PATIENCE, Worker, deliver, sample_worker
 
 PHASES = ["off", "read", "write"]
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with redis_broker(tmp_path_factory.mktemp("broker")) as url:
-        yield url
 
 
 @pytest.fixture(scope="module")

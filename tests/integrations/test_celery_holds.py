@@ -11,17 +11,11 @@ from celery.exceptions import Reject, TimeLimitExceeded
 
 from coatcheck import GoneError
 from tests.integrations.celery_sample import BUDGET, make_app
-from tests.integrations.celery_workers import LARGE, PATIENCE, call, deliver, redis_broker, sample_worker
+from tests.integrations.celery_workers import LARGE, PATIENCE, call, deliver, sample_worker
 from tests.integrations.working import wait_until
 from tests.support.service_process import ServiceProcess
 
 HOUR, DAY = 3600, 86_400
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with redis_broker(tmp_path_factory.mktemp("broker")) as url:
-        yield url
 
 
 @pytest.fixture(scope="module")
